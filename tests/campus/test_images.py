@@ -1,6 +1,7 @@
 """Steps in images, with Apptainer, cosign and a registry on loopback."""
 
 import os
+import re
 import secrets
 import subprocess
 import sys
@@ -9,11 +10,12 @@ import pytest
 
 from arno import Site, backends
 from arno.backends.protocol import JobId
+from arno.backends.registry import parse, resolve
 from arno.system import host
 from infra.testbed import registry
 from infra.testbed.campus import SERVERS
 from infra.testbed.registry import ADDRESS
-from support.lab import unavailable, until
+from support.lab import REPOSITORY, unavailable, until
 
 pytestmark = pytest.mark.long
 FLOW = """
@@ -83,6 +85,21 @@ def test_the_digest_is_recorded_decides_reuse_and_is_what_a_rerun_uses(site_lab,
     assert f"built for riscv64, and not for {host.arch()}" in lab.run(*on, expect=2).err
     boxed("gb10", "absent")
     assert "The registry has no image" in lab.run(*on, expect=2).err
+
+
+def test_signing_as_the_guide_says_signs_the_architecture_that_is_pulled(site_lab, boxed):
+    name = secrets.token_hex(4)
+    digests = registry.push(name, "signed")
+    guide = (REPOSITORY / "docs/guides/images.md").read_text()
+    [options] = re.findall(r"^cosign sign (.*) \\$", guide, re.M)
+    pulled = resolve(parse(f"{ADDRESS}/{name}@{digests['list']}"), host.arch()).pinned
+    assert digests["list"] not in pulled
+    for words in (
+        ["generate-key-pair"],
+        ["sign", "--yes", *options.split(), f"{ADDRESS}/{name}@{digests['list']}"],
+        ["verify", "--key=cosign.pub", "--private-infrastructure", "--new-bundle-format=false", pulled],
+    ):
+        subprocess.run(["cosign", *words], env=os.environ | {"COSIGN_PASSWORD": ""}, check=True)
 
 
 def test_an_unsigned_or_altered_image_is_refused_before_anything_is_submitted(site_lab, boxed):

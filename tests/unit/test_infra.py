@@ -1,9 +1,11 @@
 """The files under infra/ agree with each other and with the example site. infra/check runs the real tools on them."""
 
 import configparser
+import os
 import re
 import shlex
 import shutil
+import subprocess
 import tomllib
 from collections import Counter
 from pathlib import Path
@@ -264,6 +266,17 @@ def test_a_unit_starts_a_command_that_arno_has(name):
     program, *words = shlex.split(unit(name)["Service"]["ExecStart"])
     assert Path(program).name == "arno"
     assert parse(words).command.name == words[0]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="useradd needs root, even for a root folder of its own")
+def test_the_guide_makes_a_user_with_the_subordinate_ids_that_podman_needs(tmp_path):
+    (tmp_path / "etc").mkdir()
+    for name in ("passwd", "shadow", "group", "gshadow", "subuid", "subgid", "login.defs"):
+        (tmp_path / "etc" / name).touch()
+    [words] = re.findall(r"^sudo useradd (.*)", (ROOT / "docs/guides/install.md").read_text(), re.M)
+    subprocess.run(["/usr/sbin/useradd", "--prefix", tmp_path, *words.split()], check=True)
+    assert (tmp_path / "etc/subuid").read_text().startswith("arno:")
+    assert (tmp_path / "etc/subgid").read_text().startswith("arno:")
 
 
 def test_each_unit_waits_for_each_mount_of_the_site(site):

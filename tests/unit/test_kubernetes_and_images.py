@@ -288,6 +288,27 @@ def test_a_registry_with_a_login_and_one_that_alters_an_image(tmp_path, monkeypa
         server.shutdown()
 
 
+def test_harbors_reason_for_refusing_an_unsigned_architecture_is_shown():
+    listed = {"manifests": [{"digest": DIGEST, "platform": {"os": "linux", "architecture": "amd64"}}]}
+    refusal = {"errors": [{"code": "PROJECTPOLICYVIOLATION", "message": "The image is not signed by cosign."}]}
+
+    class Harbor(BaseHTTPRequestHandler):
+        def do_GET(self):
+            is_signed = self.path.endswith("/manifests/1")
+            self.send_response(200 if is_signed else 412)
+            self.end_headers()
+            self.wfile.write(json.dumps(listed if is_signed else refusal).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Harbor) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        with pytest.raises(Refused, match=r"It says: The image is not signed by cosign\. .*--recursive"):
+            registry.resolve(registry.parse(f"127.0.0.1:{server.server_port}/a:1"), "amd64")
+        server.shutdown()
+
+
 def test_podman_is_given_the_image_the_gpus_and_the_mounts_that_exist(tmp_path):
     (folder := tmp_path / "a, $(b)").mkdir()
     (tmp_path / "podman").write_text('#!/bin/bash\nprintf "%s\\0" "$@"')
@@ -307,6 +328,12 @@ def test_podman_is_given_the_image_the_gpus_and_the_mounts_that_exist(tmp_path):
 def test_pyxis_is_given_a_pinned_image_in_its_own_notation():
     slurm = SlurmTarget(kind="slurm", **SIZES)
     assert f"--container-image=h.org#a:{DIGEST}" in sbatch.options(job_on(slurm, f"h.org/a@{DIGEST}"), slurm)
+
+
+def test_pyxis_is_told_to_let_the_job_write_its_home_folder():
+    slurm = SlurmTarget(kind="slurm", **SIZES)
+    assert "--container-writable" in sbatch.options(job_on(slurm, "h.org/a:1"), slurm)
+    assert "--container-writable" not in sbatch.options(job_on(slurm), slurm)
 
 
 def podman_on_slurm(folder, visible):
@@ -330,6 +357,7 @@ def test_podman_on_slurm_stays_in_the_jobs_cgroup_and_gets_only_the_jobs_gpus(tm
     assert visible_within == ",".join(uuids)
     assert [each for each in options if each.startswith("--device")] == [f"--device=nvidia.com/gpu={u}" for u in uuids]
     assert "--cgroups=disabled" in options
+    assert "--env=SLURM*" in options
 
 
 @pytest.mark.parametrize("visible", ["", "0,5"])

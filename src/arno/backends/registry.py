@@ -14,6 +14,7 @@ from arno.errors import Refused
 from arno.namespace.jobs import Image
 from arno.system import tls
 from arno.system.waiting import Away
+from arno.text import printable
 
 _LISTS = ("application/vnd.oci.image.index.v1+json", "application/vnd.docker.distribution.manifest.list.v2+json")
 _SINGLE = ("application/vnd.oci.image.manifest.v1+json", "application/vnd.docker.distribution.manifest.v2+json")
@@ -81,7 +82,8 @@ class _Repository(httpx.Client):
     def read(self, kind: str, version: str) -> tuple[str, Any]:
         """Fetch a manifest or a blob, logging in if need be, and return its digest and its parsed JSON.
 
-        Raise `Refused` if it is missing or does not match the digest asked for, and `Away` if the registry fails.
+        Raise `Refused` if it is missing, forbidden by a policy or not of the digest asked for, and `Away` if the
+        registry fails.
         """
         try:
             if (answer := self.get(f"{kind}/{version}")).status_code == 401:
@@ -94,9 +96,13 @@ class _Repository(httpx.Client):
                 raise Refused(f"The image {self.name} was altered: the registry gives other bytes for {version}.")
             return digest, json.loads(answer.content)
         except httpx.HTTPStatusError as error:
+            reason = _reason_in(error.response)
+            if error.response.status_code == 412:  # Harbor's policy forbids the pull, for a target too.
+                advice = " Sign each architecture too, with `cosign sign --recursive`." if "cosign" in reason else ""
+                raise Refused(f"The registry refuses {self.name}.{reason}{advice}") from None
             needs_login = error.response.status_code in (401, 403)
             advice = f" Log in to it, as with `docker login {self.name.host}`." if needs_login else ""
-            raise Away(f"The registry answers {error.response.status_code} for {self.name}.{advice}") from None
+            raise Away(f"The registry answers {error.response.status_code} for {self.name}.{reason}{advice}") from None
         except (httpx.TransportError, ValueError) as error:
             raise Away(f"The registry of {self.name} does not answer: {type(error).__name__}.") from None
 
@@ -115,6 +121,15 @@ class _Repository(httpx.Client):
         elif (realm := asked.pop("realm", "")).startswith("https://") or self.name.is_local:
             token = self.get(realm, params=asked, auth=login).raise_for_status().json()
             self.headers["Authorization"] = f"Bearer {token.get('token') or token.get('access_token')}"
+
+
+def _reason_in(answer: httpx.Response) -> str:
+    """Return a sentence, after a space, that quotes the reason in a registry's refusal, or "" if it gives none."""
+    try:
+        said = "; ".join(error["message"] for error in answer.json()["errors"])
+    except (ValueError, KeyError, TypeError):
+        return ""
+    return f" It says: {printable(said)[:300].rstrip('.')}." if said else ""
 
 
 def require_signed(name: ImageName, image: Image, key: str) -> None:

@@ -62,6 +62,8 @@ def options(job: Submission, target: SlurmTarget) -> list[str]:
     env = job.environment or shell.default_environment(target)
     if env.image and target.container == "pyxis":
         flags.append(f"--container-image={container_scripts.for_pyxis(env.image)}")
+        # Enroot's root is read-only by default, and holds the home folder, where the cache and Triton write.
+        flags.append("--container-writable")
         # Mount only the folders that are sure to exist, since Pyxis fails at one that does not.
         if folders := [path for path in (*target.mounts.values(), target.workdir) if path and path.startswith("/")]:
             flags.append("--container-mounts=" + ",".join(f"{path}:{path}" for path in folders))

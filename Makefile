@@ -58,6 +58,7 @@ test-campus: setup
 test-long: setup
 	infra/testbed/install-long
 	$(BIN)/python -m infra.testbed.mirror
+	$(BIN)/python -m infra.testbed.lowest
 	$(BIN)/python -c 'from arno.models import hub; list(map(hub.download, "$(LONG_MODELS)".split()))'
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m long $(ARGS)
 	$(if $(ARGS),,$(MAKE) test-newer-slurm)

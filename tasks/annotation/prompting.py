@@ -123,9 +123,7 @@ class Prompter:
             batch = questions[start : start + size]
             pictures = [[Image.open(io.BytesIO(question.picture))] for question in batch if question.picture]
             texts = [
-                self.processor.apply_chat_template(
-                    self._turns(question), add_generation_prompt=True, **loading.FIXED_DATE
-                )
+                self.processor.apply_chat_template(self._turns(question), add_generation_prompt=True)
                 for question in batch
             ]
             texts = [text + thinking.closing_for(text) for text in texts]
@@ -173,5 +171,7 @@ def _vision_model(model: Ref, precision: str) -> tuple[Writer, Any]:
         "device_map": loading.device_map(on),
     }
     processor = loading.opened(AutoProcessor.from_pretrained, folder)
+    if isinstance(processor.chat_template, str):
+        processor.chat_template = loading.with_fixed_date(processor.chat_template)
     network = loading.opened(AutoModelForImageTextToText.from_pretrained, folder, **options)
     return Writer(network, processor.tokenizer), processor

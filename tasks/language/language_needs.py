@@ -14,6 +14,7 @@ ONE_GPU = 64 * GB  # what a model and its training may take of a GPU of 80 GB, o
 TOKENS_A_PASS = 8192  # in one forward pass of training
 _BYTES_A_PARAMETER = {"qlora": 0.8, "lora": 2.2, "full": 16}  # the weights, with their gradients and Adam's moments
 _OPERATIONS_A_MINUTE = 60 * 3e13  # of one GPU, in bfloat16
+_ON_THE_WAY_TO_A_GPU = 32 * GB  # the most main memory that weights take while they pass to a GPU, a layer at a time
 _MINUTES_A_GPU = 120  # work beyond this is spread over more of them
 
 
@@ -83,9 +84,12 @@ def for_generating(model: Ref, tokens: float, gpus: int | None = None) -> Needs:
     if not gpus:
         gpus = 1 if is_split(model) else gpus_for(4 * minutes, linked=False)
     gpus = max(least, gpus)
+    in_main_memory = 2 * size // least  # A CPU holds the whole model, in float32.
+    if any(target.gpus for target in Site.load().targets.values()):
+        in_main_memory = min(in_main_memory, _ON_THE_WAY_TO_A_GPU)
     return Needs(
         cpus=cores(),
-        memory=4 * GB + 2 * size // least,
+        memory=4 * GB + in_main_memory,
         gpus=gpus,
         gpu_memory=4 * GB + int(1.15 * size / least),
         cpu_ok=not is_split(model),

@@ -29,9 +29,8 @@ PLAIN_TEMPLATE = (
     "{{ eos_token if message['role'] == 'assistant' else '\n' }}{% endfor %}"
     "{% if add_generation_prompt %}{{ '### Assistant\n' }}{% endif %}"
 )
-# Some templates write today's date, and the same step would then give other prompts each day. They get this date, which
-# is the one that Llama's template falls back on.
-FIXED_DATE: dict[str, Any] = {"strftime_now": datetime(2024, 7, 26).strftime}
+_FIXED_DATE = datetime(2024, 7, 26)  # Llama's template falls back on this date.
+_TODAY = re.compile(r"""strftime_now\(\s*(["'])(?P<format>.*?)\1\s*\)""")
 
 
 def kind_of(model: Ref) -> Kind:
@@ -80,6 +79,12 @@ def tokenizer_of(folder: Path) -> Any:
     tokenizer.chat_template = tokenizer.chat_template or PLAIN_TEMPLATE
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     return tokenizer
+
+
+@lru_cache(maxsize=4)
+def with_fixed_date(template: str) -> str:
+    """Return a chat template that writes a fixed date in place of today's, so that a prompt is the same every day."""
+    return _TODAY.sub(lambda call: repr(_FIXED_DATE.strftime(call["format"])), template)
 
 
 def causal(folder: Path, dtype: Any, **options: Any) -> Any:

@@ -147,8 +147,9 @@ def _rendered(tokenizer: Any, messages: list[dict[str, Any]], as_parts: bool, th
     if as_parts:
         messages = [each | {"content": [{"type": "text", "text": each["content"]}]} for each in messages]
     is_question = messages[-1]["role"] == "user"
+    template = loading.with_fixed_date(tokenizer.get_chat_template())
     return tokenizer.apply_chat_template(
-        messages, tokenize=False, add_generation_prompt=is_question, enable_thinking=thinks, **loading.FIXED_DATE
+        messages, tokenize=False, add_generation_prompt=is_question, enable_thinking=thinks, chat_template=template
     )
 
 

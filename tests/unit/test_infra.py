@@ -255,8 +255,8 @@ def test_the_pyxis_example_has_the_options_that_arno_passes(site):
     job = Submission("job", (), target.envs["image"], share(Needs(gpus=1), target))
     passed = dict(flag.partition("=")[::2] for flag in sbatch.options(job, target))
     directives = re.findall(r"^#SBATCH (.*)", text("slurm/pyxis.sbatch"), re.M)
-    example = dict(shlex.split(line)[0].split("=") for line in directives)
-    for flag in ("--partition", "--gres", "--container-image"):
+    example = dict(shlex.split(line)[0].partition("=")[::2] for line in directives)
+    for flag in ("--partition", "--gres", "--container-image", "--container-writable"):
         assert example[flag] == passed[flag]
     assert set(example["--container-mounts"].split(",")) <= set(passed["--container-mounts"].split(","))
 

@@ -386,6 +386,6 @@ def test_python_in_an_image_takes_no_library_from_the_home_folder_or_the_host(tm
 def test_an_eviction_is_an_interruption_in_the_clusters_words():
     evicted = {"type": "DisruptionTarget", "status": "True", "message": "Eviction API: evicting"}
     pod = {"metadata": {}, "spec": {}, "status": ended("Error", 143) | {"conditions": [evicted]}}
-    found = states.of_pod("job", pod, states.Surroundings(60, lambda *_: None, list, {}))
+    found = states.of_pod("job", pod, states.Surroundings(60, lambda *_: None, list, {}, str))
     assert found.ending == "interrupted"
     assert found.detail == "Eviction API: evicting"

@@ -1,5 +1,6 @@
 """Models as their publishers ship them: with spare weights, behind a gate, and with the date in their templates."""
 
+import hashlib
 import json
 import shutil
 import threading
@@ -29,7 +30,7 @@ class Hub(BaseHTTPRequestHandler):
         self.send_response(401 if is_refused else 404 if "/tree/" in self.path else 200)
         self.send_header("X-Error-Code", "GatedRepo" if is_refused else "")
         self.send_header("X-Repo-Commit", "a" * 40)
-        self.send_header("ETag", self.path.rpartition("/")[2])
+        self.send_header("ETag", hashlib.sha1(self.path.rpartition("/")[2].encode()).hexdigest())
         siblings = [{"rfilename": name} for name in NEEDED + SPARE]
         self.body = json.dumps({"id": "lab/any", "sha": "a" * 40, "siblings": siblings}).encode()
         self.send_header("Content-Length", str(len(self.body)))
@@ -119,12 +120,13 @@ def test_a_model_on_one_gpu_is_never_laid_out_by_free_memory(monkeypatch, gpus, 
     ("template", "date"), [("llama3_2", "26 Jul 2024"), ("smollm3", "26 July 2024"), ("gptoss", "2024-07-26")]
 )
 def test_a_template_gets_the_same_date_every_day(tiny_chat_model, template, date):
-    from transformers import LlavaProcessor
-    from transformers.image_processing_utils import BaseImageProcessor
-
     tokenizer = loading.tokenizer_of(tiny_chat_model)
     tokenizer.chat_template = (TEMPLATES / f"{template}.jinja").read_text()
     question = [{"role": "user", "content": "When?"}]
     assert date in tokenizer.decode(turns.question_tokens(tokenizer, question))
-    processor = LlavaProcessor(BaseImageProcessor(), tokenizer, chat_template="{{ strftime_now('%F') }}")
-    assert processor.apply_chat_template(question, **loading.FIXED_DATE) == "2024-07-26"
+
+
+def test_no_template_that_trl_ships_still_asks_for_today():
+    assert not [
+        file.name for file in TEMPLATES.glob("*.jinja") if "strftime_now(" in loading.with_fixed_date(file.read_text())
+    ]

@@ -30,7 +30,7 @@ COLUMNS = (
 ACTIONS = (
     *("start", "run", "resume", "cancel", "search", "get", "read", "request", "approve", "refuse"),
     *("declassify", "publish", "withdraw", "lift", "collect"),
-    *("offer", "promote", "rollback", "stop", "key", "revoke", "serve"),
+    *("offer", "promote", "rollback", "stop", "key", "revoke", "serve", "ask"),
 )
 
 

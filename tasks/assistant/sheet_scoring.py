@@ -79,7 +79,6 @@ def score(
     decline. A question whose documents are all hidden is left out.
     """
     from arno.collection.answers import answering
-    from arno.collection.answers.answer_types import Answer
     from arno.collection.answers.writer import Writer
 
     wholes = [arno.Searcher(name) for name in behaviour["collections"]]
@@ -105,8 +104,9 @@ def score(
         writer = stack.enter_context(closing(Writer(server))) if server else None
         for record, question, wanted in asked:
             manner = {"instructions": behaviour["instructions"], "hints_only": behaviour["hints_only"]}
-            *_, answer = answering.answer_in_parts(question, search, writer=writer, link_of=lambda hit: "", **manner)
-            assert isinstance(answer, Answer)
+            answer = answering.whole_answer(
+                answering.answer_in_parts(question, search, writer=writer, link_of=lambda hit: "", **manner)
+            )
             cited = {citation.source for citation in answer.citations}
             is_right = bool(cited & wanted) if wanted else not answer.found
             rows.append(

@@ -9,10 +9,11 @@ import httpx
 import openai
 import pytest
 
+from arno.models import hub
 from arno.namespace import assistants
 from arno.portal.assistants import answer_html, conversations
 from support import browser, portals
-from support.lab import holders, until
+from support.lab import REAL_MODEL, holders, unavailable, until
 
 PEOPLE = {"rivers-student": ["rivers"], "stars-student": ["stars"], "teacher": ["rivers", "staff"]}
 FLOOD = "What is the return period of a flood?"
@@ -30,7 +31,7 @@ DOCUMENTS = {
 def courses(lab, request):
     """Two indexed courses, and a portal at which their people can sign in. This gives the portal's address."""
     if not request.config.has_real_model:
-        pytest.fail("The model could not be downloaded")
+        unavailable("The model could not be downloaded")
     for name, text in DOCUMENTS.items():
         lab.write(name, text)
     issuer = portals.start_provider(lab, PEOPLE)
@@ -39,10 +40,9 @@ def courses(lab, request):
         portal.readers = {{rivers = ["rivers"], stars = ["stars"]}}
         portal.tokens.chat = {{variable = "CHAT_TOKEN", groups = ["rivers"], forwards_user = true}}
     """)
+    model = hub.download(REAL_MODEL)
     for course in ("rivers", "stars"):
-        lab.arno(
-            "run", "index", "--source", course, "--name", course, "--model", "sentence-transformers/all-MiniLM-L6-v2"
-        )
+        lab.arno("run", "index", "--source", course, "--name", course, "--model", model)
     return portals.start(lab, ARNO_PORTAL_OIDC_SECRET="secret", CHAT_TOKEN="chat-token")[0]
 
 

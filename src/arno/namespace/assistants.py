@@ -99,15 +99,15 @@ def folders(storage: Storage) -> dict[str, AssistantFolder]:
 
 
 def blank_answers(storage: Storage, digests: Collection[str], collections: Collection[str]) -> None:
-    """Take out of every conversation the answers that drew on a file with one of these digests, and all later ones."""
+    """Take out of every conversation the answers that drew on a file with one of these digests.
+
+    `collections` are the names of the releases that the withdrawal reaches.
+    """
     for folder in folders(storage).values():
-        reached = set()
-        for path in sorted(storage.walk(folder.conversations)):
-            conversation, _, name = path.rpartition("/")
+        for path in storage.walk(folder.conversations):
             address = f"{folder.conversations}/{path}"
-            turn = None if name[0] == "." else StoredTurn.find(storage, address)
-            if turn and (conversation in reached or _drew_on(turn, digests, collections)):
-                reached.add(conversation)  # A later answer was written with this one before it.
+            turn = None if path.rpartition("/")[2][0] == "." else StoredTurn.find(storage, address)
+            if turn and _drew_on(turn, digests, collections):
                 StoredTurn(question=turn.question, answer=None).save(storage, address)
 
 

@@ -33,7 +33,7 @@ T = TypeVar("T")
 REQUESTS_PER_MINUTE = 600
 UNCHANGED = "unchanged"  # the outcome of a request for a live page that the reader has already
 _DOWNLOADS = ("get_original", "get_files", "get_labels")
-_ACTIONS = {"search": "search", "ask": "ask", "ask_assistant": "ask", "start_run": "start"} | dict.fromkeys(
+_ACTIONS = {"search": "search", "ask": "search", "ask_assistant": "ask", "start_run": "start"} | dict.fromkeys(
     _DOWNLOADS, "get"
 )  # any other tool reads
 log = logging.getLogger("arno")

@@ -37,6 +37,7 @@ _VERBS = {
     "key": "made key",
     "revoke": "revoked key",
     "serve": "asked model",
+    "ask": "asked assistant",
 }
 
 

@@ -30,7 +30,6 @@ from arno.services import lookup
 from arno.values import highest
 
 T = TypeVar("T")
-MOST_CHARACTERS = 4000
 _MOST_AT_ONCE = 200
 
 
@@ -100,19 +99,17 @@ def still_stands(shelf: Shelf, answer: ShownAnswer | None) -> bool:
 
 
 def ask(
-    visit: Visit, name: str, question: str, conversation: str, history: Sequence[tuple[str, ShownAnswer | str | None]]
+    visit: Visit, name: str, question: str, conversation: str, earlier: Sequence[str]
 ) -> Generator[str | ShownAnswer, None, None]:
     """Yield an empty text once the question is accepted, then each part of its answer, and last the whole answer.
 
-    The audit trail gets the conversation, the model's route and the passages' digests, and not the question.
+    `earlier` are the conversation's earlier questions. The audit trail gets the conversation, the model's route and the
+    passages' digests, and not the question.
     """
     visit.conversation = conversation
     with visit.recorded("ask_assistant"), ExitStack() as held:
         assistant = find(visit, name)
-        if not question.strip():
-            raise Refused(Message("Write a question first."))
-        if len(question) > MOST_CHARACTERS:
-            raise Refused(Message("A question may have {most:,} characters.", most=MOST_CHARACTERS))
+        answering.require_question(question)
         visit.release = assistant.label_for(conversation, visit.reader)
         definition = assistant.versions[visit.release]
         shelf = shelf_of(visit, definition.collections)
@@ -135,7 +132,7 @@ def ask(
             search,
             writer=writer,
             link_of=lambda hit: visit.base + links.path_of(hit, shelf.version_of(hit)),
-            history=_standing_history(shelf, history),
+            history=[(asked, "") for asked in earlier],
             instructions=definition.instructions,
             hints_only=definition.hints_only,
         )
@@ -145,7 +142,7 @@ def ask(
             counting.give_back()
             raise Unavailable(str(error)) from None
         shown = _shown(shelf, answer)
-        visit.digests = _digests_of(shelf, [each.hit for each in answer.citations or answer.nearest])
+        visit.digests = _digests_of(shelf, [*(each.hit for each in answer.citations or answer.nearest), *answer.sent])
         visit.detail = _route_of(shelf, answer)
         if answer.found:
             counting.note_answer(use.document_key(each.collection, each.source) for each in shown.citations)
@@ -162,16 +159,6 @@ def _texts_of(parts: Iterator[str | Answer]) -> Generator[str, None, list[Answer
             else:
                 wholes.append(part)
     return wholes
-
-
-def _standing_history(shelf: Shelf, history: Sequence[tuple[str, ShownAnswer | str | None]]) -> list[tuple[str, str]]:
-    """Return the earlier questions and answers. An answer whose document is gone, and all after it, are left empty."""
-    pairs = []
-    is_whole = True
-    for question, answer in history:
-        is_whole = is_whole and (isinstance(answer, str) or still_stands(shelf, answer))
-        pairs.append((question, (answer.text if isinstance(answer, ShownAnswer) else answer or "") if is_whole else ""))
-    return pairs
 
 
 def _writer_for(visit: Visit, definition: Assistant, shelf: Shelf, conversation: str) -> Writer | None:

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import RedirectResponse, Response, StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
+from arno.collection.answers.answering import MOST_CHARACTERS
 from arno.collection.search.messages import Message
 from arno.portal import forms, refusals, rendering
 from arno.portal.assistants import answer_html, asking, conversations, teaching, use
@@ -57,11 +58,9 @@ def routes(visit_of: Callable[[Any, str], Visit], tokens: Tokens) -> APIRouter:
             shelf = asking.shelf_of(
                 visit, list(dict.fromkeys(name for each in assistant.current for name in each.collections))
             )
-            shown = []
-            is_whole = True
-            for turn in turns:
-                is_whole = is_whole and asking.still_stands(shelf, turn.answer)
-                shown.append((turn.question.text, turn.answer if is_whole else None))
+            shown = [
+                (turn.question.text, turn.answer if asking.still_stands(shelf, turn.answer) else None) for turn in turns
+            ]
             view: dict[str, Any] = {
                 "assistant": assistant,
                 "chat": chat or conversations.new_id(),
@@ -70,7 +69,7 @@ def routes(visit_of: Callable[[Any, str], Visit], tokens: Tokens) -> APIRouter:
                 "left": _questions_left(visit, assistant),
                 "is_teacher": assistant.is_taught_by(visit.reader),
                 "form_token": forms.token_of(request),
-                "most_characters": asking.MOST_CHARACTERS,
+                "most_characters": MOST_CHARACTERS,
                 "set_in_html": answer_html.of_answer,
             }
             return rendering.page(request, visit.reader, "chat", **view)
@@ -85,10 +84,10 @@ def routes(visit_of: Callable[[Any, str], Visit], tokens: Tokens) -> APIRouter:
         own = own_conversations(request, visit, assistant)
         if not conversations.is_id(chat):
             raise NotFound(Message("You have no such conversation. It may have expired."))
-        history = [(turn.question.text, turn.answer) for turn in own.turns(chat)]
-        anchor = f"source-{len(history) + 1}"
+        earlier = [turn.question.text for turn in own.turns(chat)]
+        anchor = f"source-{len(earlier) + 1}"
         text = ""
-        for part in asking.ask(visit, name, question, chat, history):
+        for part in asking.ask(visit, name, question, chat, earlier):
             if isinstance(part, ShownAnswer):
                 own.add(chat, question, part, assistant.main.keep_days, share="share" in form)
                 whole = rendering.fragment(request, "chat_parts", "answer", part, anchor, answer_html.of_answer)

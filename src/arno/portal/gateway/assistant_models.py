@@ -17,11 +17,9 @@ from arno.portal.gateway.api_errors import ApiError, Send
 from arno.portal.gateway.api_request import ApiRequest
 from arno.portal.visits import Service, Visit
 
-_SOURCES = "\n\n---\n"  # This parts an answer from its list of sources.
+_SOURCES = "\n\n---\n"
 _CHORE = "### Task:"  # Open WebUI begins so when it wants a title or tags for a chat.
 _MARKDOWN_SIGN = re.compile(r"[\\`*_\[\]<>!$#|~&]")
-# A chat program fetches a picture without being asked, and makes a link of an address that a model wrote.
-_LINK_OR_CODE = re.compile(r"(```.*?```|`[^`\n]*`)|\]\(|<(?=[a-zA-Z/!])", re.DOTALL)
 
 
 def _is_allowed(assistant: OpenAssistant, caller: ApiCaller) -> bool:
@@ -41,9 +39,9 @@ async def answer(shared: Service, assistant: OpenAssistant, request: ApiRequest,
         raise offers.no_such_model(request.model)
     if request.path != "/v1/chat/completions":
         raise ApiError(400, "An assistant answers at /v1/chat/completions.")
-    question, history = _question_in(request.body.get("messages"))
+    question, earlier = _question_in(request.body.get("messages"))
     visit = Visit(shared, request.caller.reader, "api", base=request.base)
-    parts = asking.in_threads(asking.ask(visit, assistant.name, question, request.conversation, history))
+    parts = asking.in_threads(asking.ask(visit, assistant.name, question, request.conversation, earlier))
     head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(request.time), "model": assistant.name}
     async with aclosing(parts):  # type: ignore[type-var]
         try:
@@ -54,7 +52,7 @@ async def answer(shared: Service, assistant: OpenAssistant, request: ApiRequest,
         except refusals.FAILURES as error:
             raise _as_api_error(error) from None
     assert isinstance(whole, ShownAnswer)
-    message = {"role": "assistant", "content": _inert(whole.text) + _sources(whole)}
+    message = {"role": "assistant", "content": whole.text + _sources(whole)}
     body = head | {"object": "chat.completion", "choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}
     await api_errors.send_whole(send, 200, json.dumps(body | _facts(whole)).encode())
 
@@ -70,7 +68,7 @@ async def _stream(parts: AsyncIterator[str | ShownAnswer], head: dict[str, Any],
     await event(json.dumps(chunk({"role": "assistant", "content": ""})))
     try:
         async for part in parts:
-            await event(json.dumps(chunk({"content": _inert(part) if isinstance(part, str) else _sources(part)})))
+            await event(json.dumps(chunk({"content": part if isinstance(part, str) else _sources(part)})))
             if isinstance(part, ShownAnswer):
                 await event(json.dumps(chunk({}, "stop") | _facts(part)))
         await event("[DONE]")
@@ -85,24 +83,18 @@ def _as_api_error(error: BaseException) -> ApiError:
     return ApiError(refusals.kind_of(error)[0], refusals.words_for(error))
 
 
-def _question_in(messages: Any) -> tuple[str, list[tuple[str, str]]]:
-    """Return a chat's last question, and the earlier ones with their answers. A system message is not the teacher's."""
+def _question_in(messages: Any) -> tuple[str, list[str]]:
+    """Return a chat's last question, and the earlier ones. A system message is not the teacher's."""
     if not (isinstance(messages, list) and messages and all(isinstance(each, dict) for each in messages)):
         raise ApiError(400, 'messages must be a list, as in [{"role": "user", "content": "Hello"}].')
     if messages[-1].get("role") != "user":
         raise ApiError(400, "The last message must be the user's.")
-    pairs: list[tuple[str, str]] = []
-    for message in messages:
-        if message.get("role") == "user":
-            pairs.append((_text_of(message), ""))
-        elif message.get("role") == "assistant" and pairs:
-            pairs[-1] = pairs[-1][0], _text_of(message).partition(_SOURCES)[0]
-    question, _ = pairs.pop()
+    *earlier, question = (_text_of(message) for message in messages if message.get("role") == "user")
     if question.startswith(_CHORE):
         raise ApiError(
             400, "An assistant answers questions about its documents. Give the chat program's chores to another model."
         )
-    return question, pairs
+    return question, earlier
 
 
 def _text_of(message: dict[str, Any]) -> str:
@@ -114,11 +106,6 @@ def _text_of(message: dict[str, Any]) -> str:
     if not isinstance(content, str):
         raise ApiError(400, "An assistant takes only text.")
     return content
-
-
-def _inert(markdown: str) -> str:
-    """Return an answer in which nothing outside code is a link, a picture or HTML."""
-    return _LINK_OR_CODE.sub(lambda match: match[1] or ("]\\(" if match[0] == "](" else "&lt;"), markdown)
 
 
 def _sources(answer: ShownAnswer) -> str:

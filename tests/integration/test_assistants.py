@@ -65,7 +65,7 @@ def ask(page, question):
     page.locator("textarea").fill(question)
     page.keyboard.press("Enter")
     answer = page.locator(".answer").last
-    page.wait_for_function("document.querySelector('.turn:last-child .answer')?.ariaBusy === 'false'", timeout=120_000)
+    page.locator(".turn:last-child .answer[aria-busy=false]").wait_for(timeout=120_000)
     return answer
 
 
@@ -123,7 +123,7 @@ def test_two_students_use_their_own_assistants_and_a_teacher_reads_the_page_of_u
         assert "it was asked 3 times, and found an answer 1 times" in teacher.locator(".lead").inner_text()
         assert teacher.locator("#unanswered li").all_inner_texts() == ["Who won the football match? I am …"]
         assert teacher.locator("#cited-documents td").all_inner_texts() == ["week-1.md", "1"]
-        assert teacher.locator("#students td").all_inner_texts()[:2] == ["rivers-student@example.org", "3 of 3"]
+        assert teacher.locator("#students tbody td").all_inner_texts()[:2] == ["rivers-student@example.org", "3 of 3"]
         teacher.get_by_role("button", name="Reset").click()
 
         soon = datetime.now() + timedelta(seconds=5)

@@ -41,9 +41,14 @@ def may_use(shared: Service, assistant: OpenAssistant, reader: PortalReader) -> 
     """Tell whether an assistant is meant for a reader, and the site lets them read all that it answers from."""
     if assistant.rollout.is_stopped or not assistant.is_meant_for(reader):
         return False
+    return may_read_all(shared, assistant.main, reader)
+
+
+def may_read_all(shared: Service, definition: Assistant, reader: PortalReader) -> bool:
+    """Tell whether the site lets a reader read each of a version's collections."""
     visit = Visit(shared, reader, "api")
     try:
-        return all(visit.may_read(shared.library.newest(name)) for name in assistant.main.collections)
+        return all(visit.may_read(shared.library.newest(name)) for name in definition.collections)
     except NotFound:
         return False
 
@@ -111,6 +116,8 @@ def ask(
         assistant = find(visit, name)
         answering.require_question(question)
         visit.release = assistant.label_for(conversation, visit.reader)
+        if not may_read_all(visit.service, assistant.versions[visit.release], visit.reader):
+            visit.release = assistant.rollout.main
         definition = assistant.versions[visit.release]
         shelf = shelf_of(visit, definition.collections)
         writer = _writer_for(visit, definition, shelf, conversation)

@@ -55,9 +55,9 @@ def routes(visit_of: Callable[[Any, str], Visit], tokens: Tokens) -> APIRouter:
             turns = own.turns(chat) if conversations.is_id(chat) else []
             if chat and not turns:
                 raise NotFound(Message("You have no such conversation. It may have expired."))
-            shelf = asking.shelf_of(
-                visit, list(dict.fromkeys(name for each in assistant.current for name in each.collections))
-            )
+            cited = {each.collection for turn in turns if turn.answer for each in turn.answer.citations}
+            readable = (each for each in assistant.current if asking.may_read_all(visit.service, each, visit.reader))
+            shelf = asking.shelf_of(visit, sorted(cited & {name for each in readable for name in each.collections}))
             shown = [
                 (turn.question.text, turn.answer if asking.still_stands(shelf, turn.answer) else None) for turn in turns
             ]

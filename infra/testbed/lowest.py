@@ -1,6 +1,6 @@
 """`python -m infra.testbed.lowest` makes an environment with the lowest version of each library that Arno allows.
 
-It lies over the present environment, and takes from there Arno, the tools for tests, and the torch of `constraints.txt`.
+It lies over the present environment, which gives it Arno, the tools for tests, and the torch of `constraints.txt`.
 """
 
 import subprocess
@@ -22,7 +22,7 @@ _OF_TORCH = ("torch==", "triton==", "nvidia-", "cuda-")
 
 
 def lowest_pins() -> list[str]:
-    """Return `NAME==VERSION` for each library, with those that Arno names at their lowest versions that fit together."""
+    """Return `NAME==VERSION` for each library, with those that Arno names at the lowest versions that fit."""
     command = [find_uv_bin(), "pip", "compile", "pyproject.toml", "--constraint=constraints.txt", "--quiet"]
     command += ["--resolution=lowest-direct", "--only-binary=:all:", "--no-header", "--no-annotate"]
     command += [f"--python={sys.executable}", *(f"--extra={extra}" for extra in EXTRAS)]

@@ -189,8 +189,16 @@ def test_what_is_sent_for_kueue_and_kuberay_fits_their_schemas_and_a_queued_job_
     assert driver.wait().endings("count") == ["interrupted", "done"]
 
 
-def test_a_job_above_kueues_whole_quota_fails_with_kueues_reason(lab, pods, shared_data, tmp_path):
-    """No controller runs. The test writes the Workload as Kueue's scheduler does."""
+def test_a_job_above_kueues_whole_quota_fails_with_kueues_reason(lab, pods, shared_data):
+    """No controller runs. The test writes the Workload's condition as Kueue's scheduler does."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    kind = {
+        "group": "kueue.x-k8s.io",
+        "scope": "Namespaced",
+        "names": {"kind": "Workload", "plural": "workloads"},
+        "versions": [{"name": "v1beta2", "served": True, "storage": True, "schema": schema}],
+    }
+    apply(pods, "CustomResourceDefinition", "workloads.kueue.x-k8s.io", "apiextensions.k8s.io/v1", spec=kind)
     kubectl(pods, "apply", "--server-side", "-f", shared_data / "crds")
     until(lambda: kubectl(pods, "wait", "--for=condition=Established", "crd", "--all"))
     kubectl(
@@ -201,15 +209,10 @@ def test_a_job_above_kueues_whole_quota_fails_with_kueues_reason(lab, pods, shar
     driver = lab.start()
     until(lambda: listed(pods, "jobs"))
     [job] = listed(pods, "jobs")
-    sets = [{"name": "main", "count": 1, "template": {"spec": job["spec"]["template"]["spec"]}}]
-    apply(pods, "Workload", "large", "kueue.x-k8s.io/v1beta2", spec={"podSets": sets})
-    kubectl(pods, "label", "workload", "large", f"kueue.x-k8s.io/job-uid={job['metadata']['uid']}")
     reason = "insufficient quota for cpu in flavor a, request > maximum capacity (1 > 500m)"
     condition = {"type": "QuotaReserved", "status": "False", "reason": "Pending", "message": reason}
-    status = {"conditions": [condition | {"lastTransitionTime": job["metadata"]["creationTimestamp"]}]}
-    kubectl(
-        pods, "patch", "workload", "large", "--subresource=status", "--type=merge", "-p", json.dumps({"status": status})
-    )
+    apply(pods, "Workload", "large", "kueue.x-k8s.io/v1beta2", status={"conditions": [condition]})
+    kubectl(pods, "label", "workload", "large", f"kueue.x-k8s.io/job-uid={job['metadata']['uid']}")
     until(lambda: driver.process.poll() is not None, 90)
     assert driver.process.returncode
     assert reason in " ".join(driver.err.split())

@@ -1,4 +1,4 @@
-"""The second copies of a model's weights, which some publishers add for their own runtimes and transformers never opens."""
+"""The second copies of a model's weights, which some publishers add for their own runtimes."""
 
 from fnmatch import fnmatchcase
 

@@ -37,7 +37,7 @@ def _values(claim: Any, separator: str | None) -> list[str]:
 
 
 def _names_of(value: str, oidc: Oidc) -> set[str]:
-    """Return the names that a group goes by: as it was sent, without Keycloak's first slash, and as the site calls it."""
+    """Return a group's names: as it was sent, without Keycloak's first slash, and as the site calls it."""
     return {value, value.removeprefix("/"), oidc.group_names.get(value, value)}
 
 

@@ -28,7 +28,7 @@ from benchmarks.models import JUDGE, WRITER
 from benchmarks.timing import arno
 
 REPEATS = 1
-WRITTEN = 24  # questions that the chat model answers
+WRITTEN = 20  # questions that the chat model answers
 SPANISH = 50
 
 
@@ -178,7 +178,7 @@ def writing() -> None:
     verdicts: dict[str, list[bool]] = {"plain": [], "drafted": [], "shown": [], "withheld": []}
     seconds = []
     answers = []
-    with closing(Writer(server_named("writer"))) as writer:
+    with closing(Writer(server_named("writer", library.release("clapnq")["index"]))) as writer:
         for each in shuffled:
             start = time.perf_counter()
             with _watching_checks() as checks:

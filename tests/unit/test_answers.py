@@ -54,6 +54,8 @@ def test_the_best_sentence_is_quoted_with_its_own_page():
     [
         ("Who won the race?", "The collection does not answer this."),
         ("Chi ha vinto la corsa?", "La collezione non risponde a questa domanda."),
+        ("Quante lune vide Galileo?", "La collezione non risponde a questa domanda."),
+        ("define entropy", "The collection does not answer this."),
         ("¿Quién ganó la carrera?", "La colección no responde a esta pregunta."),
     ],
 )

@@ -41,13 +41,12 @@ def answer_in_parts(
     require_question(question)
     earlier = [asked[:MOST_CHARACTERS] for asked, _ in history[-follow_ups.EARLIER_QUESTIONS :]]
     found = evidence.gather(question, earlier, search)
-    language = languages.language_of(found.query)
-    text = _Text(link_of, languages.phrases_in(language))
+    text = _Text(link_of, languages.phrases_in(found.language))
     draft = None
     is_answered = found.is_enough
     if writer and is_answered:
         reading_models.load_checker()
-        messages = prompt.messages_for(question, found.passages, language, earlier, instructions, hints_only)
+        messages = prompt.messages_for(question, found.passages, found.language, earlier, instructions, hints_only)
         with writer.drafting(messages) as draft:
             yield from _supported_parts(draft, found.passages, text, hints_only)
         is_answered = bool(text.citations) or not text.is_declined

@@ -31,6 +31,7 @@ class Evidence:
     """
 
     query: str
+    language: str  # of the query
     ranked: Sequence[tuple[float, Hit]]
     reading: Reading | None = None
 
@@ -80,11 +81,11 @@ def _evidence_for(query: str, search: Callable[[str, int], Sequence[Hit]]) -> Ev
     hits = [hit for hit in search(query, CANDIDATES) if hit.text.strip()]
     scores = reading_models.relevance(query, [_titled(hit, hit.text) for hit in hits])
     ranked = sorted(zip(scores, hits, strict=True), key=lambda scored: -scored[0])
-    if not ranked or ranked[0][0] < _HOPELESS:
-        return Evidence(query, ranked)
-    text = ranked[0][1].text
-    is_english = languages.language_of(query) == languages.language_of(text) == "en"
-    return Evidence(query, ranked, reading_models.read(query, text) if is_english else None)
+    text = ranked[0][1].text if ranked else ""
+    text_language = languages.language_of(text)
+    language = languages.language_of(query, expected=text_language)
+    is_worth_reading = ranked and ranked[0][0] >= _HOPELESS and language == text_language == "en"
+    return Evidence(query, language, ranked, reading_models.read(query, text) if is_worth_reading else None)
 
 
 def _quotable(hit: Hit) -> list[Span]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 
+from arno.collection.answers import languages
 from arno.collection.search import words
 
 EARLIER_QUESTIONS = 3
@@ -54,7 +55,5 @@ def _leans_back(question: str) -> bool:
 
 @cache
 def _empty_words() -> frozenset[str]:
-    from bm25s import stopwords
-
-    listed = (*stopwords.STOPWORDS_EN_PLUS, *stopwords.STOPWORDS_ITALIAN, *stopwords.STOPWORDS_SPANISH)
+    listed = [word for common in languages.common_words().values() for word in common]
     return frozenset(map(words.folded, [*listed, *f"{_POINTING_BACK} {_JOINING} {_ONLY_ASKING}".split()]))

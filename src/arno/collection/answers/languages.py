@@ -3,6 +3,8 @@
 from functools import cache
 from typing import Any, NamedTuple
 
+from arno.collection.search import words
+
 
 class Phrases(NamedTuple):
     """What Arno itself says in an answer. `language` is the language's English name, for the prompt."""
@@ -41,16 +43,39 @@ PHRASES = {
         "Este pasaje te ayudará.",
     ),
 }
-_SURE = 0.9
+_ASKING = {
+    "en": "explain define describe tell give show",
+    "it": "quando cosa cos qual quali quanta quante quanti spiega spiegami definisci descrivi dimmi",
+    "es": "cómo cuándo dónde quién quiénes cuál cuáles cuánto cuánta cuántos cuántas explica explícame dime",
+}
+_LIKELY = 0.6
+_SURE = 0.99
 
 
-def language_of(text: str) -> str:
-    """Return the code of a text's language. A few words fit many, so those of `PHRASES` go first when in doubt."""
+def language_of(text: str, expected: str = "en") -> str:
+    """Return the code of a text's language, which is the `expected` one if the text gives no sign of another.
+
+    A question is too short for statistics on its letters, so its commonest words count first.
+    """
     ranked = _identifier().rank(text)
     likeliest, probability = ranked[0]
-    if probability >= _SURE:
+    if probability >= _LIKELY and likeliest not in PHRASES:
         return likeliest
-    return next(code for code, _ in ranked if code in PHRASES)
+    own = words.in_order(text.lower())
+    votes = {code: sum(word in common for word in own) for code, common in common_words().items()}
+    leading = [code for code, _ in ranked if votes.get(code) == max(votes.values())]
+    if probability < _SURE and (expected in leading or not any(votes.values())):
+        return expected
+    return leading[0]
+
+
+@cache
+def common_words() -> dict[str, frozenset[str]]:
+    """Return the stop words of each language of `PHRASES`, with the words that start a question."""
+    from bm25s import stopwords
+
+    lists = {"en": stopwords.STOPWORDS_EN_PLUS, "it": stopwords.STOPWORDS_ITALIAN, "es": stopwords.STOPWORDS_SPANISH}
+    return {code: frozenset([*listed, *_ASKING[code].split()]) for code, listed in lists.items()}
 
 
 def phrases_in(language: str) -> Phrases:

@@ -3,7 +3,6 @@
 import pytest
 
 import arno
-from support import portals
 from support.answers import streaming_server
 from support.answers import word_models as word_models
 from support.indexing import index as index

@@ -9,33 +9,14 @@ from contextlib import suppress
 from arno.catalog.archive import Archive
 from arno.errors import Damaged, Refused
 from arno.namespace.audit import Event
-from arno.namespace.documents import StoredDocument
+from arno.namespace.gateway import ServiceKey
 from arno.namespace.signing import Untrusted
 from arno.namespace.storage import Storage
 from arno.values import Level
 
 PREFIX = "arno-key-"
 MOST_KEYS = 20  # For one person who makes their own in the portal.
-_ID_LENGTH = 12
 _MARK_LENGTH = 6
-
-
-class ServiceKey(StoredDocument):
-    type_name = "service-key"
-    digest: str
-    user: str
-    groups: tuple[str, ...]  # The person's groups when the key was made.
-    service: (
-        str | None
-    )  # A member of the project made it for this service. None stands for all that the groups may use.
-    issuer: str
-    created: float
-    expires: float
-
-    @property
-    def id(self) -> str:
-        """What the key is called in lists and in the audit trail."""
-        return self.digest[-_ID_LENGTH:]
 
 
 def digest(key: str) -> str:

@@ -13,7 +13,6 @@ from typing import Any
 
 import uvicorn
 
-from arno.site.portal_settings import DEFAULT_PORT
 from arno.cli.printing import output
 from arno.errors import ArnoError, Refused
 from arno.namespace import portals, services
@@ -21,7 +20,7 @@ from arno.portal import app, collections, tools
 from arno.portal.readers import TOKEN_VARIABLE, PortalReader, Tokens
 from arno.portal.visits import Service, Visit
 from arno.services import drivers
-from arno.site.portal_settings import OWNER, Portal, public_address
+from arno.site.portal_settings import DEFAULT_PORT, OWNER, Portal, public_address
 from arno.system import host as host_facts
 from arno.system import transport
 from arno.system.threads import start_thread

@@ -13,7 +13,6 @@ from arno.site.portal_settings import DEFAULT_PORT
 from arno.site.site_file import Site
 
 
-
 def ask(collection: str, question: str, *, server: str | None = None) -> Answer:
     """Answer a question from the release `name` or `name@3`, with a checked citation for each statement.
 
@@ -33,7 +32,9 @@ def ask_in_parts(searcher: Searcher, question: str, server: str | None) -> Itera
 
     origins = searcher._origins
     settings = server_named(server, *origins.release.parts.values())
-    portal = Site.load().portal.url or portals.running(artifacts.current().storage) or f"http://127.0.0.1:{DEFAULT_PORT}"
+    portal = (
+        Site.load().portal.url or portals.running(artifacts.current().storage) or f"http://127.0.0.1:{DEFAULT_PORT}"
+    )
     with ExitStack() as stack:
         yield from answer_in_parts(
             question,

@@ -78,5 +78,3 @@ def _numbers(text: str) -> set[str]:
     """Return a text's numbers, with one sign for the separators that differ between languages."""
     found = _NUMBER.findall(unicodedata.normalize("NFKC", text))
     return {regex.sub(r"[., ](?=\d{3}(?!\d))", "", number).replace(",", ".") for number in found}
-
-

@@ -59,7 +59,9 @@ def _sentences_in(pieces: Iterable[str]) -> Iterator[tuple[str, str, bool]]:
     for piece in pieces:
         written += piece
         text = _cleaned(written)
-        unclosed = regex.search(r"(?:`|\$(?!\d)|\\\()[^\n]*\Z", CODE_OR_FORMULA.sub(lambda code: "X" * len(code[0]), text))
+        unclosed = regex.search(
+            r"(?:`|\$(?!\d)|\\\()[^\n]*\Z", CODE_OR_FORMULA.sub(lambda code: "X" * len(code[0]), text)
+        )
         settled = (unclosed.start() if unclosed else len(text)) - _SETTLED_CHARACTERS
         for gap, start, end in _with_gaps(text)[given:-1]:
             if end <= settled:

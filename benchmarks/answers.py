@@ -29,7 +29,7 @@ from benchmarks.timing import arno
 
 REPEATS = 1
 WRITTEN = 20  # questions that the chat model answers
-SPANISH = 50
+SPANISH = 30
 
 
 def run(folder: Path, repeats: int) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from arno.collection.answers import reading_models
 from infra.testbed import isolation, kubernetes, users
 from infra.testbed.campus import Campus, missing
 from support import people
@@ -28,9 +29,11 @@ FOLDER = Path(tempfile.mkdtemp(prefix="arno-"))  # short, because Ray puts socke
 
 
 def pytest_configure(config):
-    # The one download, made while there is still a network.
+    # The downloads are made while there is still a network.
     fetch = f"from arno.models.hub import download; download({REAL_MODEL!r})"
     config.has_real_model = not subprocess.run([sys.executable, "-c", fetch], capture_output=True).returncode
+    fetch = f"from arno.models.hub import download; list(map(download, {reading_models.NAMES!r}))"
+    config.has_reading_models = not subprocess.run([sys.executable, "-c", fetch], capture_output=True).returncode
     config.isolated = isolation.enter_private()
     if config.isolated:
         isolation.share_python()

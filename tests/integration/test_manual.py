@@ -19,7 +19,7 @@ from support.lab import PRELUDE, REPOSITORY, SOURCE_FOLDERS, unavailable
 from support.manual import blocks, follow
 
 PAGES = ["README.md", *sorted(str(page.relative_to(REPOSITORY)) for page in REPOSITORY.glob("docs/**/*.md"))]
-WITH_A_MODEL = [f"docs/{name}.md" for name in ("tutorial", "guides/indexing", "guides/search", "guides/research")]
+WITH_A_MODEL = ["docs/tutorial.md", *(f"docs/guides/{name}.md" for name in ("indexing", "search", "ask", "research"))]
 
 
 @pytest.fixture

@@ -117,9 +117,15 @@ def test_code_and_formulas_of_the_passage_survive_whole():
     answer, _ = answered(passages=[text], reply=f"Use this code:\n\n{CODE}\nThe time is $t = \\alpha \\cdot n^2$.")
     assert answer.answer.startswith(f"Use this code:\n\n{CODE}\n\n[1]")
     assert answer.citations[0].quote in CODE
+    assert answered(passages=[text], reply=f"Dragons wrote this:\n{CODE}")[0].answer.startswith(CODE)
     answer, _ = answered(passages=[text], reply="$$t = \\alpha \\cdot n^2$$")
     assert answer.answer == "$$t = \\alpha \\cdot n^2$$\n\n[1]"
     assert answered(passages=[text], reply="$$t = \\alpha$$")[0].withheld == 1
+
+
+def test_a_quotation_keeps_what_it_introduces_and_is_no_heading_or_question():
+    text = "# Books in the flood\nWhich books did the flood damage? The flood ruined these books:\n- atlases\n- codices"
+    assert answered(passages=[text])[0].citations[0].quote == "The flood ruined these books:\n- atlases\n- codices"
 
 
 def test_a_list_keeps_its_lead_in_and_loses_an_unsupported_item():

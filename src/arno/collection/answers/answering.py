@@ -6,7 +6,7 @@ from dataclasses import replace
 from arno.collection.answers import checking, evidence, follow_ups, languages, markdown, prompt, reading_models
 from arno.collection.answers.answer_types import Answer, Citation
 from arno.collection.answers.languages import Phrases
-from arno.collection.answers.statements import statements_in
+from arno.collection.answers.statements import Statement, statements_in
 from arno.collection.answers.writer import Draft, Writer
 from arno.collection.search.hits import Hit, pages_cited, title_of
 from arno.collection.search.messages import Message
@@ -110,7 +110,7 @@ class _Text:
 def _supported_parts(draft: Draft, passages: Sequence[Hit], text: _Text, hints_only: bool) -> Iterator[str]:
     """Add each supported statement of a draft to the text and yield it, and count the others as withheld."""
     seen: set[tuple[str, str]] = set()
-    shown_lead_in = ""
+    last_lead_in = ""
     gap = ""
     for statement in statements_in(draft):
         gap = max(statement.gap or " ", gap, key=lambda space: space.count("\n"))  # A dropped one leaves its break.
@@ -127,10 +127,14 @@ def _supported_parts(draft: Draft, passages: Sequence[Hit], text: _Text, hints_o
             text.withheld += 1
             continue
         words = markdown.cited(statement.text, [text.cite(support)])
-        if statement.lead_in and statement.lead_in != shown_lead_in:
-            words = markdown.inert(statement.lead_in) + gap + words
-            gap = "\n\n"
-        shown_lead_in = statement.lead_in
+        if statement.lead_in and statement.lead_in != last_lead_in:
+            # A sentence was checked together with its lead-in, and a block was not.
+            if statement.claim or checking.support_for(Statement(statement.lead_in), [support]):
+                words = markdown.inert(statement.lead_in) + gap + words
+                gap = "\n\n"
+            else:
+                text.withheld += 1
+        last_lead_in = statement.lead_in
         yield text.add(words, gap)
         gap = ""
 

@@ -17,7 +17,7 @@ _STEM = 5  # letters, by which two forms of a word are taken to be the same
 def support_for(statement: Statement, passages: Sequence[Hit], may_ask: bool = False) -> Hit | None:
     """Return the passage that supports a statement, citing the words that do, or None if no passage does.
 
-    With `may_ask`, a question needs no entailment, since it asserts nothing.
+    With `may_ask`, a question about a passage needs no entailment, since it asserts nothing.
     """
     claim = statement.claim
     if len(words.in_order(claim)) == 1:  # A bare "Yes." says nothing that could be checked.
@@ -33,7 +33,7 @@ def support_for(statement: Statement, passages: Sequence[Hit], may_ask: bool = F
             if literals.in_words(hit.text[start:end]) == literals.in_words(claim) and not CODE_OR_FORMULA.search(whole):
                 return citing(hit, (start, end))
         for start, end in _stretches(claim, hit.text, sentences):
-            if may_ask and claim.endswith("?"):
+            if may_ask and claim.endswith("?") and _stems(claim) & _stems(hit.text):
                 return citing(hit, (start, end))
             evidence = f"{title_of(hit)}: {' '.join(hit.text[start:end].split())}"
             if reading_models.entailment(evidence, claim) >= LEAST_ENTAILMENT:

@@ -13,6 +13,7 @@ _CODE_OR_CITATION = regex.compile(
     rf"(?P<kept>{CODE_OR_FORMULA.pattern}|(?<=\b\p{{L}})\[\d+\]|(?<=\p{{L}})\[\d+\](?= [^\p{{Lu}}]))|{_OWN_CITATION}"
 )
 _THINKING = regex.compile(r"(?s)^\s*<think>.*?(?:</think>|\Z)")
+_UNCLOSED = regex.compile(r"(?:`|\$(?!\d)|\\\()[^\n]*\Z")  # inline code or a formula that is still being written
 _SETTLED_CHARACTERS = 12  # of the next sentence, by which it is plain that the last one has ended
 
 
@@ -59,9 +60,7 @@ def _sentences_in(pieces: Iterable[str]) -> Iterator[tuple[str, str, bool]]:
     for piece in pieces:
         written += piece
         text = _cleaned(written)
-        unclosed = regex.search(
-            r"(?:`|\$(?!\d)|\\\()[^\n]*\Z", CODE_OR_FORMULA.sub(lambda code: "X" * len(code[0]), text)
-        )
+        unclosed = _UNCLOSED.search(CODE_OR_FORMULA.sub(lambda code: "X" * len(code[0]), text))
         settled = (unclosed.start() if unclosed else len(text)) - _SETTLED_CHARACTERS
         for gap, start, end in _with_gaps(text)[given:-1]:
             if end <= settled:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from arno.collection.answers import checking, evidence, follow_ups, languages, markdown, prompt, reading_models
 from arno.collection.answers.answer_types import Answer, Citation
 from arno.collection.answers.languages import Phrases
-from arno.collection.answers.statements import statements_in
+from arno.collection.answers.statements import Statement, statements_in
 from arno.collection.answers.writer import Draft, Writer
 from arno.collection.search.hits import Hit, pages_cited, title_of
 from arno.collection.search.messages import Message
@@ -41,13 +41,12 @@ def answer_in_parts(
     require_question(question)
     earlier = [asked[:MOST_CHARACTERS] for asked, _ in history[-follow_ups.EARLIER_QUESTIONS :]]
     found = evidence.gather(question, earlier, search)
-    language = languages.language_of(found.query)
-    text = _Text(link_of, languages.phrases_in(language))
+    text = _Text(link_of, languages.phrases_in(found.language))
     draft = None
     is_answered = found.is_enough
     if writer and is_answered:
         reading_models.load_checker()
-        messages = prompt.messages_for(question, found.passages, language, earlier, instructions, hints_only)
+        messages = prompt.messages_for(question, found.passages, found.language, earlier, instructions, hints_only)
         with writer.drafting(messages) as draft:
             yield from _supported_parts(draft, found.passages, text, hints_only)
         is_answered = bool(text.citations) or not text.is_declined
@@ -111,7 +110,7 @@ class _Text:
 def _supported_parts(draft: Draft, passages: Sequence[Hit], text: _Text, hints_only: bool) -> Iterator[str]:
     """Add each supported statement of a draft to the text and yield it, and count the others as withheld."""
     seen: set[tuple[str, str]] = set()
-    shown_lead_in = ""
+    last_lead_in = ""
     gap = ""
     for statement in statements_in(draft):
         gap = max(statement.gap or " ", gap, key=lambda space: space.count("\n"))  # A dropped one leaves its break.
@@ -128,10 +127,14 @@ def _supported_parts(draft: Draft, passages: Sequence[Hit], text: _Text, hints_o
             text.withheld += 1
             continue
         words = markdown.cited(statement.text, [text.cite(support)])
-        if statement.lead_in and statement.lead_in != shown_lead_in:
-            words = markdown.inert(statement.lead_in) + gap + words
-            gap = "\n\n"
-        shown_lead_in = statement.lead_in
+        if statement.lead_in and statement.lead_in != last_lead_in:
+            # A sentence was checked together with its lead-in, and a block was not.
+            if statement.claim or checking.support_for(Statement(statement.lead_in), [support]):
+                words = markdown.inert(statement.lead_in) + gap + words
+                gap = "\n\n"
+            else:
+                text.withheld += 1
+        last_lead_in = statement.lead_in
         yield text.add(words, gap)
         gap = ""
 

@@ -61,7 +61,9 @@ def read(archive: Archive, call: Call, attempts: Sequence[Attempt]) -> Facts:
                 outcome = Outcome.find(storage, folder.outcome)
                 statuses.append((outcome and outcome.status) or Status.find(storage, folder.status))
     known = [status for status in statuses if status]
-    metrics = {name: number for status in known for name, number in status.metrics.items()}
+    metrics: dict[str, float] = {}
+    for status in known:
+        metrics = {name: number for name, number in metrics.items() if name not in status.diverged} | status.metrics
     seconds = sum(status.beat - status.started for status in known) if known else None
     return Facts(arguments, value, metrics, seconds)
 

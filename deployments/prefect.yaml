@@ -33,6 +33,12 @@ deployments:
     entrypoint: arno.flows.annotate_flow.annotate
     work_pool: *pool
   - name: default
+    entrypoint: arno.flows.service_flow.service
+    work_pool: *pool
+  - name: default
+    entrypoint: arno.flows.assistant_flow.assistant
+    work_pool: *pool
+  - name: default
     entrypoint: arno.flows.rerun_flow.rerun
     work_pool: *pool
   - name: default-theses

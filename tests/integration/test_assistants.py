@@ -14,6 +14,7 @@ from arno.namespace import assistants
 from arno.portal.assistants import answer_html, conversations
 from support import browser, portals
 from support.lab import REAL_MODEL, holders, unavailable, until
+from support.services import Served, question, runtime_table, write_weights
 
 PEOPLE = {"rivers-student": ["rivers"], "stars-student": ["stars"], "teacher": ["rivers", "staff"]}
 FLOOD = "What is the return period of a flood?"
@@ -30,7 +31,7 @@ DOCUMENTS = {
 @pytest.fixture
 def courses(lab, request):
     """Two indexed courses, and a portal at which their people can sign in. This gives the portal's address."""
-    if not request.config.has_real_model:
+    if not (request.config.has_real_model and request.config.has_reading_models):
         unavailable("The model could not be downloaded")
     for name, text in DOCUMENTS.items():
         lab.write(name, text)
@@ -256,3 +257,33 @@ def test_an_answer_has_its_code_and_formulas_set_and_nothing_that_acts():
 )
 def test_mistakes_are_refused(lab, words, message):
     assert message in lab.text("run", "assistant", "--name", "tutor", *words, expect=2).err
+
+
+@pytest.mark.long
+def test_a_service_writes_an_assistants_answers_and_the_audit_trail_has_its_route(lab, courses):
+    served = Served(lab)
+    (lab.home / "site.toml").write_text((lab.home / "site.toml").read_text() + runtime_table(lab.folder))
+    words = "The return period of a flood is the mean time between floods of that size. Rivers are made of cheese."
+    try:
+        served.start(write_weights(lab.folder / "writer", answer=words))
+        make(lab, "--collections", "rivers", "--service", "helper", "--instructions", "Be brief.", "--hints-only")
+        headers = {"X-OpenWebUI-User-Email": "student@example.org", "X-OpenWebUI-Chat-Id": "chat-3"}
+        with portals.client(f"{courses}/v1", "chat-token", **headers) as api:
+            answer = api.post("chat/completions", json=question(FLOOD, "tutor")).json()["choices"][0]["message"][
+                "content"
+            ]
+            assert "mean time between floods of that size" in answer
+            assert "cheese" not in answer
+            assert "Be brief." in served.journal("asked")[-1]["raw"]
+            [asked] = lab.arno("audit", "--what", "ask").json["events"]
+            [written] = served.requests(1)
+            assert (
+                (written["user"], written["conversation"])
+                == (asked["user"], asked["conversation"])
+                == ("student@example.org", "chat-3")
+            )
+            assert f"model writer; digest {written['digests'][0]}; replica {written['replica']}" in asked["detail"]
+            served.close()
+            assert api.post("chat/completions", json=question(FLOOD, "tutor")).status_code == 503
+    finally:
+        served.close()

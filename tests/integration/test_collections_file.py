@@ -19,7 +19,7 @@ def test_the_example_files_are_valid(prefect_server):
     assert found["catalogue"].parameters["keep"] == 10
     listed = yaml.safe_load((REPOSITORY / "deployments/prefect.yaml").read_text())["deployments"]
     names = {load_flow_from_entrypoint(each["entrypoint"], use_placeholder_flow=False).name for each in listed}
-    assert names == {"research", "index", "sweep", "tune", "annotate", "rerun"}
+    assert names == {"research", "index", "sweep", "tune", "annotate", "service", "assistant", "rerun"}
     automation = AutomationCore(**yaml.safe_load((REPOSITORY / "deployments/automations.yaml").read_text()))
     with get_client(sync_client=True) as client:
         client.delete_automation(client.create_automation(automation))

@@ -9,6 +9,8 @@ import openai
 import pytest
 
 from arno.catalog import schema
+from arno.catalog.retention import Retention, Wishes
+from support import serving
 from support.lab import until
 from support.services import Served, failures, question, runtime_table, write_weights
 
@@ -115,7 +117,8 @@ def test_an_idle_service_has_no_replica_and_a_slow_start_is_answered_with_retry_
     lab.overlay("[serving]\nwait_seconds = 1\nstall_seconds = 1\n" + runtime_table(lab.folder))
     served.start(write_weights(lab.folder / "first", loading=4), "--idle-minutes", "0.1")
     until(lambda: served.view()["condition"] == "idle")
-    assert lab.arno("gc", "--delete", "--give-up-old", "--keep-days", "0", expect=None).status in (0, 2)
+    kept = Retention(lab.workspace, Wishes(keep_seconds=0, gives_up_old=True)).needed
+    assert kept[served.plan().main.weights.address] == "service helper"
     cold = served.ask()
     assert cold.status_code == 503, cold.text
     assert cold.headers["retry-after"] == "15"
@@ -283,3 +286,42 @@ def test_an_embedding_model_is_served_and_indexes_a_collection(served, lab, tiny
     lab.arno("run", "index", "--source", "texts", "--name", "notes", "--model", tiny_model, "--server", "vectors")
     assert lab.arno("search", "notes", "river").json["hits"]
     assert len(served.requests(4)) >= 4
+
+
+@long
+def test_the_form_starts_a_service_that_outlives_arno_serve(served, lab, monkeypatch):
+    from prefect import get_client
+
+    monkeypatch.setenv("ARNO_PROJECT", "forms")
+    given = {"name": "helper", "model": str(write_weights(lab.folder / "first")), "runtime": "quick", "users": None}
+    with serving.serving(lab), get_client(sync_client=True) as client:
+        started = client.create_flow_run_from_deployment(serving.deployment("service").id, parameters=given)
+        until(lambda: client.read_flow_run(started.id).state.is_final())
+        assert client.read_flow_run(started.id).state.is_completed()
+    served.url = lab.arno("service", "list").json["url"]
+    assert served.ask(key=lab.arno("service", "key", "helper").json["key"]).status_code == 200
+    assert served.view()["condition"] == "answering"
+    served.close()
+
+
+def test_a_flow_cancels_one_call_and_goes_on(lab):
+    lab.code("""
+        @step(needs=Needs(cpus=2))
+        def wait(seconds: int) -> int:
+            time.sleep(seconds)
+            return seconds
+
+        @flow
+        def main() -> int:
+            running, waiting = wait.submit(600), wait.submit(601)
+            while not running.running_since:
+                time.sleep(0.05)
+            waiting.cancel()
+            running.cancel()
+            return wait(0).value
+    """)
+    lab.overlay('targets.desk = {kind = "process", cpus = 2, memory = "8GB"}')
+    run = lab.run()
+    assert run.result == 0
+    assert run.states == ["cancelled", "cancelled", "done"]
+    assert lab.live() == []

@@ -146,6 +146,7 @@ class Status(StoredDocument):
     peak_memory: int = 0
     progress: Progress | None = None
     metrics: dict[str, float] = {}
+    diverged: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)  # metrics that are now not finite
     checkpoints: tuple[CheckpointNote, ...] = ()
     # Each warning is text to follow the step's name, and is safe to show outside the step's zone.
     warnings: tuple[str, ...] = ()

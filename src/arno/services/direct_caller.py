@@ -10,7 +10,6 @@ from functools import cache
 
 import httpx
 
-from arno.errors import ArnoError
 from arno.namespace.audit import ServedRequest
 from arno.namespace.services import ServiceFolder, UnsignedRequests
 from arno.namespace.storage import Storage
@@ -87,7 +86,7 @@ class DirectCaller:
                 if is_over:
                     del _callers[key]
                     return self.router.close()
-            with suppress(ArnoError, OSError):  # The next turn makes up for one that is missed.
+            with suppress(Exception):  # Whatever the fault, this thread must live to try again.
                 self._refresh()
                 self.log.flush()
 

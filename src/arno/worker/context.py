@@ -38,8 +38,8 @@ class Context(StepState):
     """A running step's access to its inputs, its output and its machine.
 
     A step gets the context as its first argument, if that is named `ctx` or is annotated as `Context`. `cpus`, `gpus`
-    and `nodes` say what the step was given; nominal GPUs count as none. `scratch` is a folder that is deleted
-    afterwards.
+    and `nodes` say what the step was given on its `target`; nominal GPUs count as none. `scratch` is a folder that is
+    deleted afterwards.
 
     ```python
     @step

@@ -108,7 +108,8 @@ class Reporter:
                 self.metrics += json.dumps(dict.fromkeys(data) | finite).encode() + b"\n"
                 earlier = {name: value for name, value in self.status.metrics.items() if name not in data}
                 # A metric that has diverged is dropped, or its last finite value would pass for its latest.
-                self._update(metrics=earlier | finite)
+                diverged = tuple(name for name in dict.fromkeys([*self.status.diverged, *data]) if name not in finite)
+                self._update(metrics=earlier | finite, diverged=diverged)
             elif kind == "checkpoint":
                 self.checkpoints[data["number"]] = CheckpointNote(**data)
                 self.sent_at[self.job.attempt.metrics] = float("-inf")  # a later attempt goes on from here

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from arno.errors import ArnoError
 from arno.namespace import assistants
 from arno.portal.assistants import conversations, use
 from arno.portal.gateway.admission import Doorkeeper
@@ -92,8 +91,8 @@ def _attempt(work: Callable[[], object], last_trouble: str) -> str:
     """Do some work, and return what went wrong. That is logged unless it went wrong the last time too."""
     try:
         work()
-    except (ArnoError, OSError) as error:
+    except Exception as error:  # Whatever the fault, the thread must live to try again.
         if str(error) != last_trouble:
-            log.error("The gateway cannot reach the storage: %s", error)
+            log.error("The gateway cannot keep up with the storage: %s", error)
         return str(error)
     return ""

@@ -21,6 +21,7 @@ from arno.portal.readers import TOKEN_VARIABLE, PortalReader, Tokens
 from arno.portal.visits import Service, Visit
 from arno.services import drivers
 from arno.site.portal_settings import DEFAULT_PORT, OWNER, Portal, public_address
+from arno.site.site_file import Site
 from arno.system import host as host_facts
 from arno.system import transport
 from arno.system.threads import start_thread
@@ -47,7 +48,7 @@ def portal(arguments: argparse.Namespace) -> None:
     # Readers' queries are small and many, and a pool of threads for each would only contend.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logging.basicConfig(format="%(asctime)s %(message)s")
-    service = Service(arguments.site)
+    service = Service(_without_absent_secrets(arguments.site) if arguments.while_serving else arguments.site)
     try:
         url = public_address(arguments.url) if arguments.url else service.settings.url
     except ValueError as error:
@@ -81,6 +82,12 @@ def portal(arguments: argparse.Namespace) -> None:
             print(f"To sign in, add ?token= and the value of {TOKEN_VARIABLE}.", file=sys.stderr)
         with portals.announced(service.workspace.storage, address), suppress(KeyboardInterrupt):
             _server_of(built).run([listener])
+
+
+def _without_absent_secrets(site: Site) -> Site:
+    """Return the site with no provider to sign in at, and only those of the portal's tokens that this user has."""
+    tokens = {name: token for name, token in site.portal.tokens.items() if os.environ.get(token.variable, "").strip()}
+    return site.model_copy(update={"portal": site.portal.model_copy(update={"oidc": None, "tokens": tokens})})
 
 
 def _server_of(built: Any) -> uvicorn.Server:

@@ -30,9 +30,11 @@ def main() -> int:
         if starter:
             starter.awaits(options)
         launch.set(options)
-        with site.in_use(), display(is_detached=True) as options.display.progress:
+        with site.in_use():
+            # This imports Prefect, which sets up logging, so it comes before the display.
             flow = resolve_name(order.flow) if order.flow.startswith("arno.flows.") else find_flow(order.flow)
-            flow(**{name: decode(value) for name, value in order.parameters.items()})
+            with display(is_detached=True) as options.display.progress:
+                flow(**{name: decode(value) for name, value in order.parameters.items()})
     except ArnoError as error:
         print(f"arno: {error}", file=sys.stderr)
         return background.REFUSED_STATUS if isinstance(error, Refused) else 1

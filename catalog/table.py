@@ -1,6 +1,5 @@
 """A table with a row for each call: choosing its rows, and giving it as columns or as Arrow."""
 
-import json
 import math
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
@@ -15,6 +14,7 @@ from arno.catalog.conditions import FIELDS, SECTIONS
 from arno.encoding import decode
 from arno.namespace.layout import Folder
 from arno.ref import Ref
+from arno.spreadsheet import as_text
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -126,12 +126,6 @@ def as_arrow(table: dict[str, list[Any]]) -> "pa.Table":
         return pa.array([None if cell is None else as_text(cell) for cell in cells], pa.string())
 
     return pa.table({as_text(name): array(name, cells) for name, cells in table.items()})
-
-
-def as_text(cell: Any) -> str:
-    """Return a cell as valid Unicode text. Whatever is not a string is given as JSON."""
-    text = cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
-    return text.encode(errors="backslashreplace").decode()
 
 
 def _ref_as_text(ref: Ref) -> str:

@@ -10,10 +10,11 @@ from arno import Context, Needs, Ref, Refused, step
 from arno.collection.assistants import definition as definitions
 from arno.collection.assistants import rollouts, several
 from arno.collection.assistants.definition import Assistant
-from arno.collection.assistants.rollouts import SheetScore, as_csv
+from arno.collection.assistants.rollouts import SheetScore
 from arno.collection.search.hits import Hit
 from arno.documents.unicode import nfc
 from arno.models.inference_server import server_named
+from arno.spreadsheet import as_csv
 from arno.tasks.assistant.defining import indexes_of
 from arno.tasks.shared import records
 from arno.tasks.shared.records import TableRecord
@@ -60,11 +61,14 @@ def _submit(label: str, definition: Assistant, sheet: Ref) -> Any:
     indexes = indexes_of(definition)
     server = server_named(definition.service, sheet, *indexes)
     behaviour = definition.model_dump(include={"collections", "instructions", "hints_only"}, mode="json")
-    scoring = score.with_options(label=label, reuse=not server or bool(server.get("revision")))
+    scoring = score.with_options(label=label)
     return scoring.submit(sheet, indexes, behaviour, definition.patterns_in_force(), server)
 
 
-@step(id="arno.tasks.assistant.sheet_scoring.score", version=1, needs=Needs(memory="3GB", interactive=True))
+# It searches the collections as students would now, with the day's withdrawals, so an earlier score is no answer.
+@step(
+    id="arno.tasks.assistant.sheet_scoring.score", version=1, needs=Needs(memory="3GB", interactive=True), reuse=False
+)
 def score(
     ctx: Context,
     sheet: Ref,

@@ -8,8 +8,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from openpyxl.utils.escape import unescape
 
-from arno import Refused, flows
-from arno.catalog import spreadsheet, table
+from arno import Refused, flows, spreadsheet
+from arno.catalog import table
 from arno.catalog.report import finding
 from arno.engine.prefect import forms
 

@@ -64,7 +64,7 @@ def client_for(server: dict[str, Any]) -> Any:
 
 def require_clearance(server: dict[str, Any], data: Iterable[Ref]) -> None:
     """Refuse unless a server is cleared for the data, and any restricted text or key would travel protected."""
-    level = highest(ref.sensitivity for ref in data)
+    level = highest(["public", *(ref.sensitivity for ref in data)])
     if "folder" in server:  # A service is reached by TLS, with no key.
         if not within(level, server["clearance"]):
             raise Refused(

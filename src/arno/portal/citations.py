@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from arno.catalog import spreadsheet
+from arno import spreadsheet
 from arno.collection.search.hits import Hit, is_time, pages_cited, place_cited
 from arno.collection.search.hits import title_of as title_of
 from arno.portal.links import digest_of

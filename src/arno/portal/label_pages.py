@@ -4,7 +4,7 @@ from fastapi import Request
 from fastapi.responses import Response
 from pydantic import BaseModel, Field
 
-from arno.catalog import spreadsheet
+from arno import spreadsheet
 from arno.collection import label_table
 from arno.collection.label_table import LabelFilter, LabelTable
 from arno.collection.parts import Collection

@@ -6,7 +6,8 @@ from fastapi import Request
 from fastapi.responses import Response
 from pydantic import BaseModel, Field
 
-from arno.catalog import spreadsheet, table
+from arno import spreadsheet
+from arno.catalog import table
 from arno.catalog.calls import Row
 from arno.catalog.report import finding, report_contents
 from arno.collection.search.messages import Message

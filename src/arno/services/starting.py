@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from arno.encoding import fingerprint
@@ -140,7 +141,7 @@ def await_answer(plan: ServicePlan, model: ServedModel) -> ReplicaEntry:
                 run.check()
                 router.refresh()
                 own = [entry for entry in router.state.replicas if entry.model == model.id]
-                for line in (line for entry in own if (line := _progress(entry)) and line not in said):
+                for line in (line for entry in own for line in _progress(entry) if line not in said):
                     run.page.say(line)
                     said.add(line)
                 if (route := router.choose([model.id])) and not route.is_retiring:
@@ -152,22 +153,21 @@ def await_answer(plan: ServicePlan, model: ServedModel) -> ReplicaEntry:
     raise AssertionError
 
 
-def _progress(entry: ReplicaEntry) -> str | None:
-    """Return a line that says how far a starting replica has come."""
+def _progress(entry: ReplicaEntry) -> Iterator[str]:
+    """Yield the lines that say how far a starting replica has come."""
     has_waited = time.time() - entry.asked > _PATIENT_SECONDS
     if entry.phase == "retiring" or entry.endpoint:
-        return None
-    if entry.runtime:
-        return f"{entry.runtime} is loading {entry.label} on {entry.target}"
-    if entry.target and has_waited and not entry.began:
-        return f"The replica waits in the queue of {entry.target}. The service goes on starting if you leave."
+        return
     if entry.target:
-        return f"A replica of {entry.label} goes to {entry.target}: {entry.reason}"
-    if has_waited and entry.call["takes_gguf"]:
-        return f"{entry.label} is being converted to GGUF"
-    return (
-        "The replica waits for free memory or a GPU. The service goes on starting if you leave." if has_waited else None
-    )
+        yield f"A replica of {entry.label} goes to {entry.target}: {entry.reason}"
+    if entry.runtime:
+        yield f"{entry.runtime} is loading {entry.label} on {entry.target}"
+    elif has_waited and entry.target and not entry.began:
+        yield f"The replica waits in the queue of {entry.target}. The service goes on starting if you leave."
+    elif has_waited and not entry.target and entry.call["takes_gguf"]:
+        yield f"{entry.label} is being converted to GGUF"
+    elif has_waited and not entry.target:
+        yield "The replica waits for free memory or a GPU. The service goes on starting if you leave."
 
 
 def _require_hope(workspace: Workspace, plan: ServicePlan, model: ServedModel, own: list[ReplicaEntry]) -> None:

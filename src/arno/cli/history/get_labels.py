@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from arno.catalog import spreadsheet
+from arno import spreadsheet
 from arno.cli.printing import output
 from arno.collection import label_table
 from arno.collection.label_table import LabelFilter, LabelTable

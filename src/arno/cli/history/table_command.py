@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from arno.catalog import spreadsheet
+from arno import spreadsheet
 from arno.catalog import table as tables
 from arno.catalog.archive import Archive
 from arno.catalog.calls import Row

@@ -6,7 +6,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from arno.catalog import projects, spreadsheet
+from arno import spreadsheet
+from arno.catalog import projects
 from arno.catalog import usage as used
 from arno.catalog.archive import Archive
 from arno.cli import common_flags

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from arno import spreadsheet
 from arno.catalog import audit_listing as trail
-from arno.catalog import spreadsheet
 from arno.catalog.archive import Archive
 from arno.cli import common_flags
 from arno.cli.printing import output, times

@@ -4,7 +4,6 @@ import time
 from typing import Any
 
 from arno.catalog.archive import Archive
-from arno.catalog.spreadsheet import as_csv as as_csv
 from arno.collection.assistants.definition import PART, Assistant
 from arno.engine.runs import active_run
 from arno.errors import Refused

@@ -140,7 +140,7 @@ class Committer:
                 if not self._serves(work, record, observed):
                     self.board.move(work, Overtaken())
                     continue
-            if record.outcome.unkeyed:
+            if record.outcome.unkeyed and work.group.step.options.reuse:
                 work.warn(f"will not be reused: {record.outcome.unkeyed}")
             work.facts = call_facts.of_record(record, delivered.manifest.value) if delivered else None
             self.board.move(work, Checked(record.output))

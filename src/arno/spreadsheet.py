@@ -2,12 +2,12 @@
 
 import csv
 import io
+import json
 import math
 import re
 from datetime import datetime
 from typing import Any
 
-from arno.catalog.table import as_text
 from arno.errors import Refused
 
 _MOST_ROWS = 1_048_575  # These are Excel's limits. The heading takes one more row.
@@ -15,6 +15,12 @@ _MOST_COLUMNS = 16_384
 _LONGEST_TEXT = 32_767
 _MOST_DIGITS = 15
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+
+
+def as_text(cell: Any) -> str:
+    """Return a cell as valid Unicode text. Whatever is not a string is given as JSON."""
+    text = cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
+    return text.encode(errors="backslashreplace").decode()
 
 
 def csv_file(name: str) -> str:

@@ -116,9 +116,7 @@ def test_a_model_on_one_gpu_is_never_laid_out_by_free_memory(monkeypatch, gpus, 
     assert loading.device_map("cpu") is None
 
 
-@pytest.mark.parametrize(
-    ("template", "date"), [("llama3_2", "26 Jul 2024"), ("gptoss", "2024-07-26")]
-)
+@pytest.mark.parametrize(("template", "date"), [("llama3_2", "26 Jul 2024"), ("gptoss", "2024-07-26")])
 def test_a_template_gets_the_same_date_every_day(tiny_chat_model, template, date):
     tokenizer = loading.tokenizer_of(tiny_chat_model)
     tokenizer.chat_template = (TEMPLATES / f"{template}.jinja").read_text()

@@ -192,7 +192,7 @@ def main() -> int:
     start = time.monotonic()
     if not arguments.cpu and not host.gpu_sizes():
         parser.exit(2, "nvidia-smi shows no GPU here. To rehearse without one: make gpu-check ARGS=--cpu\n")
-    with tempfile.TemporaryDirectory(prefix="arno-") as home:
+    with tempfile.TemporaryDirectory(prefix="arno-", ignore_cleanup_errors=True) as home:
         os.environ.update(ARNO_HOME=home, ARNO_SITE="", HF_HUB_OFFLINE="1")
         desk = f'kind = "process", cpus = {host.cores()}, memory = {host.memory("MemAvailable")}'
         gpu = "" if arguments.cpu else ", gpus = 1, unified_memory = true"
@@ -202,9 +202,10 @@ def main() -> int:
         rows += recording.conduct(
             tune_and_annotate, args=(Path(home).as_posix(), arguments.chat_model, on_gpu), kwargs={}, page=Page()
         )
-        rows += recording.conduct(serve, args=("lora", on_gpu), kwargs={}, page=Page())
         if on_gpu:
             rows += run_out_of_memory()
+        # Serving comes last, since a stopped replica holds its memory, and writes its log, for a moment longer.
+        rows += recording.conduct(serve, args=("lora", on_gpu), kwargs={}, page=Page())
     output.table(("Check", "Result", "Measured"), [(name, "ok" if ok else "FAILED", text) for name, ok, text in rows])
     caveat = "" if on_gpu else " No CUDA path was run."
     print(f"\nArno {__version__}, in {time.monotonic() - start:.0f} s.{caveat}")

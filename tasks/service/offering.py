@@ -8,7 +8,7 @@ from typing import Any
 
 import arno
 from arno import Ref, Refused
-from arno.models import hub
+from arno.models import hub, spare_weights
 from arno.models.inference_server import of_service
 from arno.services import Objective, ServedModel, ServicePlan
 from arno.tasks.service import service_needs
@@ -82,7 +82,7 @@ def served_model(given: str | None, choices: ServiceChoices, earlier: ServicePla
         adapters[name] = adapter
         releases += [of_release] if of_release else []
     config = service_needs.config_of(weights)
-    files = weights.files()
+    files = spare_weights.files_without(weights)
     kind = service_needs.kind_of(config, {file.path.removeprefix(f"{weights.subpath}/") for file in files})
     stored = sum(file.size for file in files if file.path.endswith(".safetensors"))
     if not stored:

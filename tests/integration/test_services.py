@@ -235,6 +235,12 @@ def test_a_flow_has_a_service_for_its_own_duration(served, lab):
     until(lambda: not os.path.exists(f"/proc/{served.journal('started')[0]['pid']}"), 10)
 
 
+def test_a_second_copy_of_the_weights_is_not_counted(served, lab):
+    folder = write_weights(lab.folder / "first")
+    (folder / "model.safetensors").rename(folder / "consolidated.safetensors")
+    assert "has no safetensors weights" in lab.text("service", "start", "helper", "--model", "first", expect=2).err
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

@@ -35,6 +35,12 @@ def is_place(archive: Archive, text: str) -> bool:
     return bool(match and archive.index.runs_named(match["run"]))
 
 
+def is_ranking(label: str) -> bool:
+    """Tell whether a label asks for the best call, as `train[min:val_loss]` does."""
+    terms = label.partition("[")[2].removesuffix("]").split(",")
+    return any(map(_RANKING.fullmatch, terms))
+
+
 def chosen(archive: Archive, place: str) -> ChosenCall:
     """Return the one call that a place names, with the Ref of its result, after checking the result's signature.
 

@@ -68,7 +68,7 @@ class RunFilter:
                 raise Refused(f"A run cannot be {self.state}. {choices(self.state, STATES)}")
             found.append(runs.state == ("running" if self.state == "interrupted" else self.state))
         if self.flow:
-            found.append(runs.document["flow"].as_string() == self.flow)
+            found.append(runs.document["flow"].as_string().in_([self.flow, self.flow.partition(" ")[0]]))
         if self.user:
             found.append(runs.document["user"].as_string() == self.user)
         if self.since:
@@ -77,12 +77,14 @@ class RunFilter:
 
     def keeps(self, row: ListedRun) -> bool:
         """Tell whether a run meets the part of the filter that the catalog cannot apply."""
-        return (not self.state or row.state == self.state) and row.mentions(self.text or "")
+        is_of_flow = not self.flow or self.flow in (row.run.flow, row.title)
+        is_in_state = not self.state or row.state == self.state
+        return is_in_state and is_of_flow and row.mentions(self.text or "")
 
 
 def listed(archive: Archive, limit: int | None = None, wanted: RunFilter = RunFilter()) -> list[ListedRun]:
     """Return up to `limit` of the project's runs that a filter keeps, the newest first."""
-    may_drop_some = bool(wanted.text) or wanted.state in ("running", "interrupted")
+    may_drop_some = bool(wanted.text) or " " in (wanted.flow or "") or wanted.state in ("running", "interrupted")
     runs = archive.index.runs(None if may_drop_some else limit, *wanted.conditions())
     found: list[ListedRun] = []
     for first in range(0, len(runs), _RUNS_AT_ONCE):

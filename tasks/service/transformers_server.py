@@ -13,6 +13,7 @@ from transformers.cli.serve import Serve
 from transformers.cli.serving.model_manager import ModelLoader
 
 from arno.tasks.language import loading
+from arno.tasks.service.stop_strings import generate_without_stop
 
 _QUANTISATIONS = {"8bit": "bnb-8bit", "4bit": "bnb-4bit"}
 
@@ -70,7 +71,8 @@ class Loader(ModelLoader):
             if schema := json.loads(arno_schema):
                 options["logits_processor"] = [SchemaMask(vocabulary(), schema)]
             room = self.context - options["input_ids"].shape[-1]
-            return plain_generate(**options | {"max_new_tokens": min(options["max_new_tokens"], room)})
+            options["max_new_tokens"] = min(options["max_new_tokens"], room)
+            return generate_without_stop(plain_generate, tokenizer, options)
 
         model.generate = generate
         return model, processor

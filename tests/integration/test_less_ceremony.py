@@ -80,6 +80,9 @@ def test_the_best_call_of_a_sweep_is_fed_to_a_command_and_its_file_is_traced(lab
     assert "were not ranked: train[loss=0], train[loss=nan]" in best.err
     lab.text("get", "last", "--to", "got")
     assert (lab.folder / "got/copy.txt").read_text() == "model 0.5"
+    lab.text("get", sweep, "train[min:val_loss]", "--to", "best")
+    assert (lab.folder / "best/model.txt").read_text() == "model 0.5"
+    assert [run["id"] for run in lab.arno("runs", "--flow", "exec train.py").json["runs"]] == [sweep]
     assert lab.arno("rerun", "last").json["holds"]
     assert "reused" in taken(f"{sweep}:train[loss=5e-1]/model.txt").out
     assert "is train[loss=2]" in taken(f"{sweep}:train[max:val_loss]/model.txt").err

@@ -270,6 +270,10 @@ def test_transformers_serves_a_chat_model_that_is_held_to_a_schema_and_that_anno
     form = {"type": "json_schema", "json_schema": {"name": "it", "schema": schema}}
     answer = api.chat.completions.create(**question(response_format=form, max_tokens=40))
     assert answer.choices[0].message.content.replace(" ", "") == '{"a":"yes"}'
+    stopped = question(response_format=form, max_tokens=40, stop=["es"])
+    assert api.chat.completions.create(**stopped).choices[0].message.content.replace(" ", "") == '{"a":"y'
+    pieces = [chunk.choices[0].delta.content or "" for chunk in api.chat.completions.create(**stopped, stream=True)]
+    assert "".join(pieces).replace(" ", "") == '{"a":"y'
     with pytest.raises(openai.BadRequestError, match="The prompt has"):
         api.chat.completions.create(**question("river " * 9000))
     lab.write("rows.csv", "id,text\n1,The river rose.\n2,The bridge held.\n")

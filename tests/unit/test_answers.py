@@ -229,3 +229,20 @@ def test_a_document_cannot_make_an_answer_load_or_link_anything(pieces):
     html = MarkdownIt().render(markdown.quotation("".join(pieces), 1))
     assert "<img" not in html
     assert "<a " not in html
+
+
+@pytest.mark.parametrize(
+    ("source", "text", "quoted"),
+    [
+        ("flood.pptx", "The flood did damage\nbooks ruined", "> The flood did damage\n>\n> books ruined [1]"),
+        ("flood.pdf", "The flood did damage\nbooks there.", "> The flood did damage books there. [1]"),
+        (
+            "flood.md",
+            "The flood did damage books:\n- maps\n- atlases",
+            "> The flood did damage books:\n>\n> - maps\n>\n> - atlases [1]",
+        ),
+    ],
+)
+def test_the_points_of_a_slide_or_a_list_stay_apart_in_a_quotation(source, text, quoted):
+    *_, answer = answer_in_parts(QUESTION, lambda query, limit: [passage(text, source)], link_of=str)
+    assert answer.answer == quoted

@@ -89,7 +89,10 @@ def test_each_slide_is_a_page_and_a_hidden_one_is_named(read, lecture):
         (3, "River | km\nArno | 241\n\nGrouped\n\nRain; Pisa\n\nSo a/b"),
     )
     assert document.metadata == {"title": "Rivers", "author": "Ada Re"}
-    assert document.remarks == ("It has hidden slides, which were left out: 2.",)
+    assert document.remarks == (
+        "It has hidden slides, which were left out: 2.",
+        "It has speaker's notes, which its readers can find, on slides: 1.",
+    )
 
 
 def test_a_slide_show_is_read_as_a_presentation(read, lecture):
@@ -192,7 +195,8 @@ def test_each_format_is_read_within_an_archive_within_a_mail(read, lecture):
     assert [document.member for document in documents] == [None, "attachment.pptx", *(f"more.zip/{n}" for n in members)]
     assert documents[2].text == "Venne il tempo della vendemmia."
     assert documents[-1].text == "A row"
-    hidden, guessed = documents[0].remarks
+    hidden, noted, guessed = documents[0].remarks
+    assert noted.startswith("attachment.pptx: It has speaker's notes")
     assert hidden.startswith("attachment.pptx: It has hidden slides")
     assert guessed.startswith("more.zip/legacy.txt: It is not UTF-8, and was read as cp1251.")
 

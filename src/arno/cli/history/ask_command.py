@@ -7,7 +7,7 @@ from arno.cli.history.releases_command import opened
 from arno.cli.printing import output
 from arno.collection.answers.answer_types import Answer, Citation
 from arno.collection.answers.asking import ask_in_parts
-from arno.collection.search.hits import place_cited
+from arno.collection.search.hits import is_of_slides, place_cited
 from arno.collection.search.searcher import Searcher
 from arno.namespace import releases, withheld
 from arno.text import printable
@@ -54,5 +54,6 @@ def _print_citations(answer: Answer) -> None:
 
 def _place(citation: Citation) -> str:
     """Return a citation's title, any page or time, and its file unless the title already names that."""
-    where = citation.title + place_cited(citation.hit, time=", at {}", page=", page {}", pages=", pages {}")
+    page = "slide" if is_of_slides(citation.source) else "page"
+    where = citation.title + place_cited(citation.hit, time=", at {}", page=f", {page} {{}}", pages=f", {page}s {{}}")
     return where if citation.source in citation.title else f"{where}  ({citation.source})"

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from arno.catalog import naming
+from arno.catalog import call_results, naming
 from arno.catalog.archive import Archive
 from arno.catalog.calls import attempts_by_call, labelled_calls
 from arno.cli.printing import output
@@ -42,7 +42,10 @@ def get(arguments: argparse.Namespace) -> None:
     """
     archive = Archive(arguments.site)
     run = archive.index.run(arguments.name)
-    pairs = labelled_calls(archive, run.id, arguments.part)
+    wanted = arguments.part
+    if wanted and call_results.is_ranking(wanted):
+        wanted = call_results.chosen(archive, f"{run.id}:{wanted}").label
+    pairs = labelled_calls(archive, run.id, wanted)
     if not pairs:
         raise Refused(f"Run {run.id} called no step, so it has no files.")
     calls = [call for call, _ in pairs]
@@ -51,7 +54,7 @@ def get(arguments: argparse.Namespace) -> None:
     for attempts in attempts_of_calls:
         for attempt in attempts:
             held.refuse_address(attempt.address, attempt.step)  # Another run may have made the attempt.
-    folder = output.new_folder(arguments.to or _file_name(f"{run.id}-{arguments.part or run.flow}"))
+    folder = output.new_folder(arguments.to or _file_name(f"{run.id}-{wanted or run.flow}"))
     is_private = any(call.sensitivity == "restricted" for call in calls)
     digests = tuple(call.output.digest for call in calls if call.output)
     event = Event.now("get", run.id, run=run.id, detail=f"the files of {counted(len(calls), 'call')}", digests=digests)

@@ -16,7 +16,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("words", nargs="*", metavar="WORD", help="only runs with it in their script, name or note")
     parser.add_argument("-n", type=int, default=20, help="how many (20)")
     parser.add_argument("--state", choices=run_list.STATES, help="only runs in this state")
-    parser.add_argument("--flow", metavar="NAME", help="only runs of this flow, such as exec or index")
+    parser.add_argument("--flow", metavar="NAME", help="only runs of this flow, such as index or 'exec train.py'")
     parser.add_argument("--user", metavar="NAME", help="only this user's runs")
     parser.add_argument("--since", metavar="WHEN", help=common_flags.SINCE)
 

@@ -43,6 +43,10 @@ def key(arguments: argparse.Namespace) -> None:
         output.document({"key": secret, "id": stored.id, "user": stored.user, "expires": stored.expires})
         return
     print(secret)
+    if not groups:
+        output.warning(
+            "Its holder is in no group, so it opens only what is open to all or to them by name. See --groups."
+        )
     if sys.stdout.isatty():
         lasts = f"It lasts until {output.when(stored.expires)}, and will not be shown again."
         print(f"{lasts} To end it: arno service key --revoke {stored.id}", file=sys.stderr)

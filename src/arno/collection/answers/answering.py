@@ -8,7 +8,7 @@ from arno.collection.answers.answer_types import Answer, Citation
 from arno.collection.answers.languages import Phrases
 from arno.collection.answers.statements import Statement, statements_in
 from arno.collection.answers.writer import Draft, Writer
-from arno.collection.search.hits import Hit, pages_cited, title_of
+from arno.collection.search.hits import Hit, is_of_slides, pages_cited, title_of
 from arno.collection.search.messages import Message
 from arno.errors import Refused
 
@@ -56,7 +56,7 @@ def answer_in_parts(
         yield text.add(markdown.cited(text.phrases.look_here, [text.cite(found.best_sentences()[0])]))
     elif not text.citations:
         for hit in found.best_sentences():
-            yield text.add(markdown.quotation(_quote(hit), text.cite(hit)))
+            yield text.add(markdown.quotation(_quote(hit), text.cite(hit), has_points=is_of_slides(hit.source)))
     if text.withheld:
         yield text.add(f"*{text.phrases.withheld(text.withheld)}*")
     nearest = [] if is_answered else [_citation(n, hit, link_of) for n, hit in enumerate(found.nearest(), 1)]

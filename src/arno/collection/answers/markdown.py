@@ -11,6 +11,7 @@ _ACTIVE = regex.compile(
     rf"(?P<code>{CODE_OR_FORMULA.pattern})|(?P<tag><(?=[A-Za-z/!?]))|(?P<link>!(?=\[)|\](?=[(:]))"
     r"|(?P<number>\[\d+)\]"
 )
+_BEFORE_AN_ITEM = regex.compile(r"\n(?=[ \t]*(?:[-*+\u2022]|\d{1,3}[.)])[ \t])")
 _PICTURE_LINK_OR_TAG = regex.compile(r"!(?=\[)|\](?=\((?:\w+:|//))|<(?=[A-Za-z]+[\s/][^>]*=)")
 
 
@@ -47,7 +48,13 @@ def cited(text: str, numbers: Sequence[int]) -> str:
     return f"{shown}\n\n{marks}"
 
 
-def quotation(text: str, number: int) -> str:
-    """Return a document's own words as a block quotation, with the number of their citation."""
-    shown = text if BLOCK.search(text) else " ".join(text.split())
+def quotation(text: str, number: int, has_points: bool = False) -> str:
+    """Return a document's own words as a block quotation, with the number of their citation.
+
+    Wrapped lines are joined, and the items of a list stay apart. With `has_points`, as on a slide, so does every line.
+    """
+    shown = text
+    if not BLOCK.search(text):
+        points = text.splitlines() if has_points else _BEFORE_AN_ITEM.split(text)
+        shown = "\n\n".join(" ".join(point.split()) for point in points if point.strip())
     return "\n".join(f"> {line}".rstrip() for line in cited(shown, [number]).splitlines())

@@ -141,4 +141,4 @@ def roll_back(archive: Archive, rollout: Rollout, user: str | None = None) -> Ro
 
 def stop(archive: Archive, rollout: Rollout) -> Rollout:
     """Take an assistant out of use. The documents that it hides stay hidden until their dates."""
-    return _save(archive, rollout, "stop", "It was stopped.", None, is_stopped=True)
+    return _save(archive, rollout, "stop", f"The assistant {rollout.name} is stopped.", None, is_stopped=True)

@@ -91,6 +91,11 @@ def title_of(hit: Hit) -> str:
     return " ".join(str(title if is_titled else hit.id).split())
 
 
+def is_of_slides(source: str) -> bool:
+    """Tell whether a file is a presentation, whose pages are slides and whose lines are separate points."""
+    return source.lower().endswith((".pptx", ".pptm", ".ppsx"))
+
+
 def is_time(label: str | None) -> bool:
     """Tell whether a label is a time in a recording, as in `1:02:03`, and not a printed page."""
     return bool(re.fullmatch(r"\d+:\d\d:\d\d", label or ""))

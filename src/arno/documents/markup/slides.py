@@ -25,8 +25,8 @@ _FURNITURE = ("dt", "ftr", "hdr", "sldImg", "sldNum")
 def read(file: Path, reading: Reading, remark: Remark) -> Document:
     """Make a document of a presentation, in which a page has the number of its slide.
 
-    Hidden slides are left out, and are named to `remark`. The title is that of the file's properties, unless the
-    template put it there, or else that of the first slide.
+    Hidden slides are left out. They are named to `remark`, as are the slides with notes. The title is that of the
+    file's properties, unless the template put it there, or else that of the first slide.
     """
     from pptx.package import Package
 
@@ -37,6 +37,7 @@ def read(file: Path, reading: Reading, remark: Remark) -> Document:
     pages = []
     titles = []
     hidden = []
+    noted = []
     for number, slide in enumerate(package.main_document_part.presentation.slides, 1):
         if slide.element.get("show") in ("0", "false"):
             hidden.append(str(number))
@@ -44,10 +45,14 @@ def read(file: Path, reading: Reading, remark: Remark) -> Document:
         slide_columns.join_headings(slide.shapes)
         title, rest = _texts(slide.part)
         notes = _texts(slide.notes_slide.part) if slide.has_notes_slide else ()
+        if any(notes):
+            noted.append(str(number))
         titles.append(title)
         pages.append((number, "\n\n".join(filter(None, (title, rest, *notes)))))
     if hidden:
         remark(f"It has hidden slides, which were left out: {some(hidden, 50)}.")
+    if noted:
+        remark(f"It has speaker's notes, which its readers can find, on slides: {some(noted, 50)}.")
     stated = package.core_properties
     of_first_slide = properties.stated(next(iter(titles), ""), ())
     metadata = of_first_slide | properties.stated(stated.title, stated.author.split(";"))

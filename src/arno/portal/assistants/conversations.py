@@ -11,6 +11,7 @@ from typing import NamedTuple
 from cryptography.fernet import Fernet, InvalidToken
 from pydantic import BaseModel
 
+from arno.collection.search.hits import is_of_slides
 from arno.namespace.assistants import AssistantFolder, SharedQuestion, StoredTurn
 from arno.namespace.storage import Storage
 
@@ -32,6 +33,10 @@ class ShownCitation(BaseModel):
     quote: str
     after: str
     link: str
+
+    @property
+    def is_of_slides(self) -> bool:
+        return is_of_slides(self.source)
 
 
 class ShownAnswer(BaseModel):

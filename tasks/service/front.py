@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
@@ -15,12 +16,28 @@ from arno.tasks.service.dialects import BadRequest
 from arno.tasks.service.runtimes import Launch
 
 _IDLE_SECONDS = 1.5
+_PROMPT_CHUNKS = 8
+_GATHERING_SECONDS = 0.05
 _PLACES = ("url", "path", "image", "video", "audio", "image_url", "video_url", "audio_url", "file_url")
 
 
 def refusal(status: int, message: str) -> web.Response:
     kind = "invalid_request_error" if status < 500 else "server_error"
     return web.json_response({"error": {"message": message, "type": kind}}, status=status)
+
+
+async def _gathered(stream: aiohttp.StreamReader) -> AsyncIterator[bytes]:
+    """Yield a stream's first chunks and its end at once, and what lies between at most twenty times a second.
+
+    No reader sees the difference, and each chunk wakes programs that may share their cores with the runtime.
+    """
+    count = 0
+    async for chunk in stream.iter_any():
+        yield chunk
+        count += 1
+        if count >= _PROMPT_CHUNKS:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stream.wait_eof(), _GATHERING_SECONDS)
 
 
 def _other_than_openai(error: bytes) -> str | None:
@@ -122,7 +139,7 @@ class Front:
                         return refusal(answer.status, said)
                     return web.Response(body=whole, status=answer.status, headers=headers)
                 reply = web.StreamResponse(headers=headers)
-                async for chunk in answer.content.iter_any():
+                async for chunk in _gathered(answer.content):
                     if not reply.prepared:  # Until now the caller could still be told to try another replica.
                         await reply.prepare(request)
                     await reply.write(chunk)

@@ -10,6 +10,7 @@ from arno.flows.fields import Count, Optional, remembered
 from arno.models.inference_server import of_service
 from arno.services import changes, drivers, keeping, starting
 from arno.tasks.service import comparison, offering
+from arno.values import NAME_RULE
 
 _Precision = Literal["auto", "float32", "bfloat16", "8bit", "4bit"]
 _Share = Annotated[float, Field(ge=0, le=100)]
@@ -21,7 +22,7 @@ TestPrompts = Annotated[
 
 @arno.flow
 def service(
-    name: Annotated[fields.Name, Field(description="the service's name, which is its model's name in the API")],
+    name: Annotated[fields.Name, Field(description=f"the service's name, and its model's in the API: {NAME_RULE}")],
     model: Annotated[
         Optional[str], Field(description="a release, a hub name or a folder; by default as before")
     ] = None,

@@ -148,7 +148,8 @@ def test_a_form_has_plain_boxes_and_trims_what_is_pasted(name):
     assert all("anyOf" not in field and "pattern" not in field and field["description"] for field in fields.values())
     assert "letters, digits" in fields["name"]["description"]
     given = {"source": " papers/\n", "name": "papers \n", "model": " m ", "id_column": " ", "chunk_tokens": None}
-    expected = dict(zip(given, ["papers/", "papers", "m", None, None], strict=True))
+    given |= {"service": " helper", "title": " ", "runtime": "vllm "}
+    expected = dict(zip(given, ["papers/", "papers", "m", None, None, "helper", None, "vllm"], strict=True))
     given = {key: value for key, value in given.items() if key in fields}
     cleaned = flow.validate_parameters(given)
     assert len(given) >= 3

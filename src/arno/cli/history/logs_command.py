@@ -95,9 +95,12 @@ def _print_logs(archive: Archive, run: Run, wanted: WantedCalls, as_json: bool) 
     if wanted.item is not None and not any(call.item == wanted.item for call, _ in calls):
         raise Refused(f"No map of run {run.id} has an item {wanted.item}. Items count from 0.")
     result = archive.result(run) if wanted.is_whole_run else Result()
+    error = result.error
+    if wanted.is_whole_run and not any(call.state == "failed" for call, _ in calls):
+        error = error or run.error  # A refusal that quotes no data is kept only in the run's entry.
     of_driver = run_texts.driver_log_of(archive, run).decode(errors="replace") if wanted.is_whole_run else ""
     if as_json:
-        of_flow = {"flow": result.logged, "error": result.error, "driver": of_driver or None}
+        of_flow = {"flow": result.logged, "error": error, "driver": of_driver or None}
         output.document({"id": run.id, "logs": found} | of_flow)
         return
     shown = found if len(found) <= MOST_ROWS else [log for log in found if log["text"]]
@@ -109,6 +112,6 @@ def _print_logs(archive: Archive, run: Run, wanted: WantedCalls, as_json: bool) 
     if of_driver:
         print("── the driver")
         print(printable(of_driver).rstrip())
-    if lines := [*result.logged, *filter(None, [result.error])]:
+    if lines := [*result.logged, *filter(None, [error])]:
         print("── the flow")
         print(printable("\n".join(lines)).rstrip())

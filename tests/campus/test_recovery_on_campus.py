@@ -86,7 +86,8 @@ def test_a_step_longer_than_the_partitions_limit_finishes(site_lab, campus):
     driver = counting(site_lab, "--on", "count=xe9640", "--needs", "count.minutes=600")
     handle = site_lab.live()[0].handle
     assert "TimeLimit=00:01:00" in campus.run("scontrol", "show", "job", handle)
-    campus.run("scontrol", "update", f"JobId={handle}", "EndTime=now+2")  # to spare most of the minute
+    # Slurm looks at its limits every 30 seconds. So its warning comes before this end, and never together with TERM.
+    campus.run("scontrol", "update", f"JobId={handle}", "EndTime=now+40")
     until(lambda: driver.err.count("counting from") == 2, 200)
     site_lab.write("gate", "")
     answer = driver.wait()

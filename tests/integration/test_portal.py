@@ -313,6 +313,7 @@ def test_no_route_or_tool_gives_an_excluded_document_and_members_still_get_the_v
     searches = ("q=parola", "q=parola&mode=vector", "q=embarg*&operators=true&passages=true", "where=source=scan.pdf")
     asked = {
         "/api/collections/{name}/search": searches,
+        "/api/collections/{name}/ask": ("q=parola",),
         "/collections/{name}": (*searches, "document=scan.pdf"),
         "/api/collections/{name}/document": ("id=scan.pdf",),
         "/collections/{name}/document": ("id=scan.pdf", "id=scan.pdf&text=0"),

@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 
-from arno.collection import permanent_links
 from arno.collection.answers.answer_types import Answer
 from arno.collection.search.searcher import Searcher, searcher_of
 from arno.models import embedding_models
-from arno.models.inference_server import server_named
 from arno.namespace import artifacts, portals
 from arno.site.portal_settings import DEFAULT_PORT
 from arno.site.site_file import Site
@@ -27,8 +25,11 @@ def ask(collection: str, question: str, *, server: str | None = None) -> Answer:
 def ask_in_parts(searcher: Searcher, question: str, server: str | None) -> Iterator[str | Answer]:
     """Yield each statement of the answer that `ask` gives as soon as it is checked, and last the whole `Answer`."""
     embedding_models.require_stack()
+    # These need libraries that a step's own environment may lack, and "from arno import *" must work there.
+    from arno.collection import permanent_links
     from arno.collection.answers.answering import answer_in_parts
     from arno.collection.answers.writer import Writer
+    from arno.models.inference_server import server_named
 
     origins = searcher._origins
     settings = server_named(server, *origins.release.parts.values())

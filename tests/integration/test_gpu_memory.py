@@ -64,4 +64,4 @@ def test_the_gpu_check_can_be_rehearsed_on_a_cpu():
         [sys.executable, "-m", "infra.gpu_check", "--cpu"], cwd=REPOSITORY, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count(" ok ") == 7, done.stdout + done.stderr
+    assert done.stdout.count(" ok ") == 8, done.stdout + done.stderr

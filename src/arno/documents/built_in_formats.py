@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NoReturn
 
-from arno.documents.document_types import FORMATS, JPEG_2000_SUFFIXES, Document
+from arno.documents.document_types import FORMATS, JPEG_2000_SUFFIXES, SLIDE_SUFFIXES, Document
 from arno.documents.file_formats import FileFormat, FileToRead
 
 
@@ -120,7 +120,7 @@ SUBTITLES = FileFormat(FORMATS["subtitles"], _read_subtitles, version=2)
 RECORDING = FileFormat(FORMATS["recording"], _read_recording, version=1)
 MAIL = FileFormat(FORMATS["mail"], _read_container, version=2)
 ZIP = FileFormat(FORMATS["zip"], _read_container, version=1)
-SLIDES = FileFormat((".pptx", ".pptm", ".ppsx"), _read_slides, version=1)
+SLIDES = FileFormat(SLIDE_SUFFIXES, _read_slides, version=1)
 OPEN_DOCUMENT = FileFormat((".odt",), _read_open_document, version=1)
 RICH_TEXT = FileFormat((".rtf",), _read_rich_text, version=1)
 EBOOK = FileFormat((".epub",), _read_ebook, version=1)

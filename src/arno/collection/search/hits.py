@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
+from arno.documents.document_types import SLIDE_SUFFIXES
+
 Matched = Literal["words", "meaning", "both"]
 
 
@@ -93,7 +95,7 @@ def title_of(hit: Hit) -> str:
 
 def is_of_slides(source: str) -> bool:
     """Tell whether a file is a presentation, whose pages are slides and whose lines are separate points."""
-    return source.lower().endswith((".pptx", ".pptm", ".ppsx"))
+    return source.lower().endswith(SLIDE_SUFFIXES)
 
 
 def is_time(label: str | None) -> bool:

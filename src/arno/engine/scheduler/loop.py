@@ -52,9 +52,8 @@ class Scheduler:
         self.poller = Poller(run, self.board, self.jobs)
         self.committer = Committer(run, self.board, self.lookup.freshness)
         self.futures: list[StepFuture] = []
-        self._ready: deque[ScheduledCall] = (
-            deque()
-        )  # with `_given_up`, the only way for other threads to reach the loop
+        # These two queues are the only way for other threads to reach the loop.
+        self._ready: deque[ScheduledCall] = deque()
         self._given_up: deque[ScheduledCall] = deque()
         self._makers: dict[Any, Task] = {}  # the task behind each future, and behind the address of each output
         self._positions = itertools.count()

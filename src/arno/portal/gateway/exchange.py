@@ -144,9 +144,8 @@ class Exchange:
     async def _begin_stream(self, headers: dict[str, str]) -> None:
         self.status = 200
         self.first_token_seconds = time.monotonic() - self._began
-        await self._send(
-            api_errors.start_of(200, headers | {"x-accel-buffering": "no"})
-        )  # This tells nginx to pass it on.
+        # The added header tells nginx to pass each piece on at once.
+        await self._send(api_errors.start_of(200, headers | {"x-accel-buffering": "no"}))
 
     def _tally_answer(self, route: Route) -> None:
         """Count the answer. A model that failed where another then did well has that counted against it."""

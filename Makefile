@@ -90,6 +90,7 @@ bench: setup .venv-peers/.installed .venv-litellm/bin/litellm
 
 chaos: setup
 	infra/testbed/install-long
+	$(BIN)/python -m infra.testbed.mirror
 	$(BIN)/python -m infra.chaos $(ARGS)
 
 testbed-install:

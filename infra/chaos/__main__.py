@@ -30,7 +30,9 @@ def main() -> str | None:
         cause = ", ".join(lacking) or "a network namespace"
         return f"The testbed lacks {cause}. As root: make testbed-install && infra/testbed/install-long"
     isolation.share_python()
-    from infra.chaos.campaign import KINDS  # This import starts threads, which must begin within the namespace.
+    # These imports start threads, which must begin within the namespace.
+    from infra.chaos.campaign import KINDS
+    from infra.chaos.service import runtime_table
 
     if unknown := set(arguments.only) - set(KINDS):
         return f"There is no fault named {unknown.pop()}. There are: {', '.join(KINDS)}"
@@ -43,9 +45,8 @@ def main() -> str | None:
         kubernetes.start(campus)
         campus.start_prefect()
         (campus.folder / "keys").mkdir()
-        # Steps that save no checkpoint are hit far more often here than a site would put up with.
-        site = campus.site.read_text().replace("[policy]", "[policy]\nmax_interruptions = 100")
-        campus.site.write_text(f'trusted_keys = "{campus.folder}/keys"\n{site}{kubernetes.target(campus)}')
+        site = campus.site.read_text() + kubernetes.target(campus) + runtime_table(campus)
+        campus.site.write_text(f'trusted_keys = "{campus.folder}/keys"\n{site}')
         return campaign(campus, arguments)
     finally:
         campus.stop()
@@ -57,40 +58,53 @@ def campaign(campus: Campus, arguments: argparse.Namespace) -> str | None:
 
     Return a message that says what failed, or None if every run gave the result of the undisturbed one.
     """
-    from infra.chaos.campaign import Tally, play
+    from infra.chaos.campaign import Bystanders, Tally, play
     from infra.chaos.library import Library
     from infra.chaos.people import Person
+    from infra.chaos.service import Service
 
     people = [Person.named(campus, name) for name in (users.ADA, users.BEN)]
     began = time.monotonic()
     tally = Tally()
     results: dict[int, object] = {}
     failed = []
+    service = Service(campus, people[1])
     library = Library(campus, people[0])
+    bystanders = Bystanders(library, service)
     try:
         for seed in itertools.count(arguments.seed):
             most = min(arguments.each, arguments.faults - tally.kinds.total())
             project = campus.add_project(f"seed-{seed}")
             try:
                 results[seed], _ = play(
-                    campus, project, seed, most=most, only=arguments.only, people=people, library=library, tally=tally
+                    campus,
+                    project,
+                    seed,
+                    most=most,
+                    only=arguments.only,
+                    people=people,
+                    bystanders=bystanders,
+                    tally=tally,
                 )
             except AssertionError as error:  # Go on, since the other seeds may have more to show.
                 failed.append(seed)
                 print(error, flush=True)
             print(
                 f"seed {seed}: {tally.kinds.total()} faults so far, at {time.monotonic() - began:.0f} s; "
-                f"{len(failed)} seeds failed, and the library had {len(library.troubles)} troubles",
+                f"{len(failed)} seeds failed; the library had {len(library.troubles)} troubles, "
+                f"and the service {len(service.troubles)}",
                 flush=True,
             )
             if tally.kinds.total() >= arguments.faults or len(failed) == MOST_FAILED_SEEDS:
                 break
     finally:
         library.close()
+        service.close()
         print(f"{tally.kinds.total()} faults in {(time.monotonic() - began) / 60:.0f} minutes: {dict(tally.kinds)}")
         places = (f"{step} on {target} {count}" for (target, step), count in sorted(tally.places.items()))
         print("Under way:", ", ".join(places))
         print(f"{library.searches} searches, {len(library.withdrawn)} withdrawals, {len(library.troubles)} troubles")
+        print(f"The service's answers: {dict(service.answers)}, and {len(service.troubles)} troubles")
     undisturbed, _ = play(campus, campus.add_project("undisturbed"), seed=0, most=0, people=people[:1])
     others = [seed for seed, result in results.items() if result != undisturbed]
     if others:
@@ -98,6 +112,8 @@ def campaign(campus: Campus, arguments: argparse.Namespace) -> str | None:
     print("Each run that ended gave the undisturbed result.")
     if failed:
         return f"The seeds {failed} failed."
+    if service.troubles:
+        return "The service did not hold."
     return "The library did not hold." if library.troubles else None
 
 

@@ -2,7 +2,7 @@
 
 import os
 import random
-import re
+import shutil
 import time
 from collections import Counter
 from collections.abc import Container, Sequence
@@ -22,10 +22,12 @@ from arno.namespace.manifests import faults as wrong_files
 from arno.namespace.releases import load as load_release
 from arno.system import host
 from arno.system.waiting import pauses
-from infra.chaos.faults import FAULTS, RUNS_ON
+from infra.chaos.drivers import DetachedDriver, Driver
+from infra.chaos.faults import FAULTS, RUNS_ON, kill_builder
 from infra.chaos.flow import CALLS, PLACES
 from infra.chaos.library import Library, is_disk_full
 from infra.chaos.people import Command, Person
+from infra.chaos.service import Service
 from infra.testbed import kubernetes
 from infra.testbed.campus import Campus
 from infra.testbed.daemons import wait_for
@@ -54,33 +56,42 @@ class Tally:
     places: Counter[tuple[str, str]] = field(default_factory=Counter)
 
 
+@dataclass(frozen=True)
+class Bystanders:
+    """The library and the service, which go on through all the rounds and take their share of the faults."""
+
+    library: Library
+    service: Service
+
+
 class Round:
-    """Everyone runs the same flow in the same project at once, so they wait for and take over each other's jobs."""
+    """Everyone runs the same flow in the same project at once, so they wait for and take over each other's jobs.
+
+    The first person stays with the run, and any other detaches it.
+    """
 
     def __init__(
-        self, campus: Campus, project: str, seed: int, people: Sequence[Person], library: Library | None
+        self, campus: Campus, project: str, seed: int, people: Sequence[Person], bystanders: Bystanders | None
     ) -> None:
         self.campus = campus
         self.project = project
-        self.library = library
+        self.bystanders = bystanders
         self.generator = random.Random(seed)
         self.workspace = Workspace(Site.load(project=project), patient=True)
-        self.drivers = [self._command(person, "run", FLOW) for person in people]
+        first, *others = people
+        self.drivers = [Driver(first, self.workspace.index, "run", FLOW)]
+        self.drivers += [DetachedDriver(person, self.workspace.index, "run", FLOW) for person in others]
         self.logs: list[str] = []
         self.collections: list[Command] = []
         self.was_filled = False
 
-    def _command(self, person: Person, *words: object) -> Command:
-        """Start an `arno` command as `person` in this round's project, with its output as JSON."""
-        return Command(person, *words, "--json", "--project", self.project)
-
     def _restart_driver(self, number: int) -> None:
         """Keep the log of a driver that has ended, and start another that by chance resumes its run or runs afresh."""
         driver = self.drivers[number]
-        self.logs.append(driver.log)
-        run = re.search(r"Run (\w{12}) ", driver.log) if self.generator.random() < 0.5 else None
-        words = ("resume", run[1]) if run else ("run", FLOW)
-        self.drivers[number] = self._command(driver.person, *words)
+        self.logs.append(driver.command.log)
+        run_id = driver.run_id if self.generator.random() < 0.5 else None
+        words = ("resume", run_id) if run_id else ("run", FLOW)
+        self.drivers[number] = type(driver)(driver.person, driver.index, *words)
 
     def is_running(self) -> bool:
         """Tell whether any driver is running, after restarting the drivers that a full disk has ended.
@@ -88,19 +99,18 @@ class Round:
         A full disk is the only fault that may end a run, so any other failure raises AssertionError.
         """
         for number, driver in enumerate(self.drivers):
-            if not driver.is_running and driver.process.returncode:
+            if driver.has_failed:
                 assert self.was_filled and is_disk_full(driver.log), "a run failed"
                 self._restart_driver(number)
-        return any(driver.is_running for driver in self.drivers)
+        return any(driver.is_running or driver.has_failed for driver in self.drivers)
 
     def kill_driver(self) -> bool:
-        """Kill one running driver and start another in its place. Return whether any driver was running."""
-        running = [number for number, driver in enumerate(self.drivers) if driver.is_running]
-        if running:
-            number = self.generator.choice(running)
-            self.drivers[number].kill()
+        """Kill one driver and start another in its place. Return whether that driver was there to be killed."""
+        number = self.generator.randrange(len(self.drivers))
+        was_killed = self.drivers[number].kill()
+        if was_killed:
             self._restart_driver(number)
-        return bool(running)
+        return was_killed
 
     def fill_disk(self) -> bool:
         """Keep one person's working disk full for up to three seconds. Return False if that person has no such disk."""
@@ -120,12 +130,20 @@ class Round:
         if any(each.is_running for each in self.collections):
             return False
         person = self.generator.choice(self.drivers).person
-        self.collections.append(self._command(person, "gc", "--delete", "--grace-hours", 0))
+        self.collections.append(
+            Command(person, "gc", "--delete", "--grace-hours", 0, "--json", "--project", self.project)
+        )
         return True
 
     def kill_library_command(self) -> bool:
         """Kill the command that is changing the library, and return whether there was one."""
-        return bool(self.library and self.library.kill_command())
+        return bool(self.bystanders and self.bystanders.library.kill_command())
+
+    def kill_replica(self) -> bool:
+        return bool(self.bystanders and self.bystanders.service.kill_replica(self.generator))
+
+    def kill_service_driver(self) -> bool:
+        return bool(self.bystanders and self.bystanders.service.kill_driver())
 
     def strike(self, tally: Tally, only: Container[str], share: float) -> str | None:
         """Cause one fault, count it in `tally` and return its name, or return None if no fault could land.
@@ -147,7 +165,8 @@ class Round:
             if (only and name not in only) or not victims:
                 continue
             victim = victims[0]
-            has_landed = fault(self.campus, self.generator, [victim]) if fault else getattr(self, name)()
+            aims = victims if fault is kill_builder else [victim]  # A build is over in seconds, so any one will do.
+            has_landed = fault(self.campus, self.generator, aims) if fault else getattr(self, name)()
             if has_landed:
                 tally.kinds[name] += 1
                 tally.places[_place(victim)] += 1
@@ -155,7 +174,8 @@ class Round:
         return None
 
 
-KINDS = ["kill_driver", "fill_disk", "collect_garbage", "kill_library_command", *(fault.__name__ for fault in FAULTS)]
+KINDS = ["kill_driver", "fill_disk", "collect_garbage", "kill_library_command", "kill_replica", "kill_service_driver"]
+KINDS += [fault.__name__ for fault in FAULTS]
 
 
 def play(
@@ -165,14 +185,14 @@ def play(
     most: int,
     only: Container[str] = (),
     people: Sequence[Person] = (Person(),),
-    library: Library | None = None,
+    bystanders: Bystanders | None = None,
     tally: Tally | None = None,
 ) -> tuple[Any, Counter[str]]:
     """Run the flow as each of `people` under at most `most` faults, and raise AssertionError if a check fails.
 
     Return the flow's result, with the rows of its index under the key `index`, and how many faults of each kind landed.
     """
-    round_ = Round(campus, project, seed, people=people, library=library)
+    round_ = Round(campus, project, seed, people=people, bystanders=bystanders)
     landed = Counter[str]()
     tally = tally or Tally()
     deadline = time.monotonic() + ROUND_SECONDS + 20 * most
@@ -185,7 +205,7 @@ def play(
                 name = round_.strike(tally, only, share)
                 if name:
                     landed[name] += 1
-        results = [driver.result()["result"] for driver in round_.drivers]
+        results = [driver.result() for driver in round_.drivers]
         assert all(each["digests"] == results[0]["digests"] for each in results), "two users got different results"
         for collection in round_.collections:
             collection.result()
@@ -197,6 +217,8 @@ def play(
     finally:
         for driver in round_.drivers:
             driver.kill()
+        for person in people:  # The environments of all the rounds would not fit on a person's small disk.
+            shutil.rmtree(person.work / "environments" / project, ignore_errors=True)
         campus.start_prefect()
     release = load_release(round_.workspace.storage, "chaos")
     index = round_.workspace.artifacts.path(release.parts["index"])
@@ -205,7 +227,7 @@ def play(
 
 
 def _jobs(campus: Campus, workspace: Workspace) -> list[str]:
-    """Return a line for each job that is still queued or running on the desk, Ray, Kubernetes or Slurm."""
+    """Return a line for each job that is still queued or running on any target, apart from the replicas."""
     on_ray = [
         f"{job['submission_id']} {job['status']}"
         for job in campus.ray("/api/jobs/")
@@ -222,7 +244,8 @@ def _jobs(campus: Campus, workspace: Workspace) -> list[str]:
         for pod in kubernetes.listed(campus, "pods")
         if pod["status"]["phase"] in ("Pending", "Running")
     ]
-    return on_desk + on_ray + pods + campus.run("squeue", "-h", "-o", "%j %T %R").splitlines()
+    on_slurm = [job for job in campus.run("squeue", "-h", "-o", "%j %T %R").splitlines() if "replica" not in job]
+    return on_desk + on_ray + pods + on_slurm
 
 
 def _check(campus: Campus, workspace: Workspace) -> None:

@@ -23,19 +23,41 @@ def kill_worker(campus: Campus, generator: random.Random, live: list[Attempt]) -
     attempt = generator.choice(running)
     if attempt.target == "gb10":
         token = str(attempt.handle).partition("/")[2]
-        pids = [int(token.partition(":")[0])] if host.is_alive(token) else []
-    else:  # The job's name is unique, and is on its worker's command line.
-        pids = [
-            int(entry.name)
-            for entry in Path("/proc").glob("[0-9]*")
-            if f"arno.worker\0{attempt.job}\0" in _command(entry)
-        ]
-    family = set(pids)
-    for pid in pids:
-        family.update(host.descendants(pid))
-    if family:
+        family = _with_descendants([int(token.partition(":")[0])]) if host.is_alive(token) else []
+    else:
+        family = processes_of_job(attempt.job)
+    return _kill_one(generator, family)
+
+
+@as_root()
+def kill_builder(campus: Campus, generator: random.Random, live: list[Attempt]) -> bool:
+    """Kill a job's process that builds the job's environment, or that waits while another job builds it."""
+    # The job's name follows the plan, which ends in a brace, only until the environment's own Python takes over.
+    builders = [
+        pid for job in {attempt.job for attempt in live} for pid in _processes_with(f"}}\0arno.worker\0{job}\0")
+    ]
+    return _kill_one(generator, sorted(builders))
+
+
+def processes_of_job(job: str) -> list[int]:
+    """Return the ids of a job's worker and of all under it. The job's name is unique, and is on its command line."""
+    return _with_descendants(_processes_with(f"arno.worker\0{job}\0"))
+
+
+def _processes_with(words: str) -> list[int]:
+    """Return the ids of the processes whose command lines have `words`, which are joined by NUL."""
+    return [int(entry.name) for entry in Path("/proc").glob("[0-9]*") if words in _command(entry)]
+
+
+def _with_descendants(pids: list[int]) -> list[int]:
+    return sorted({*pids, *(child for pid in pids for child in host.descendants(pid))})
+
+
+def _kill_one(generator: random.Random, pids: list[int]) -> bool:
+    """Kill one of these processes, and return whether there was one to kill."""
+    if pids:
         with suppress(ProcessLookupError):
-            os.kill(generator.choice(sorted(family)), signal.SIGKILL)
+            os.kill(generator.choice(pids), signal.SIGKILL)
             return True
     return False
 
@@ -150,6 +172,7 @@ RUNS_ON = {"gb10": "the desk", "xe7745": "Ray", "xe9640": "Slurm", "dgx": "Slurm
 # This maps each fault to the kind of target that it is aimed at, or to None if it suits them all.
 FAULTS = {
     kill_worker: None,
+    kill_builder: None,
     kill_ray_node: "Ray",
     kill_slurm_node: "Slurm",
     preempt_job: "Slurm",

@@ -1,4 +1,7 @@
-"""This flow is run under faults. Its steps take a while, save checkpoints, and have exactly one right result."""
+"""This flow is run under faults. Its steps take a while, save checkpoints, and have exactly one right result.
+
+Two steps have packages, so that each project builds two environments on its targets.
+"""
 
 import hashlib
 import json
@@ -46,7 +49,7 @@ def spread(ctx: Context, texts: Ref) -> list[str]:
     return ctx.map(partial(shard, texts), range(16))
 
 
-@step(needs=Needs(gpus=1, interconnect=True, resumable=True))
+@step(needs=Needs(gpus=1, interconnect=True, resumable=True), packages=["fonttools"])
 def train(ctx: Context, shards: Ref, number: int) -> str:
     """Stir one shard 160 times with checkpoints along the way, and write and return the result as the weights."""
     saved = ctx.restore()
@@ -65,10 +68,12 @@ def train(ctx: Context, shards: Ref, number: int) -> str:
     return state
 
 
-@step
+@step(packages=["pytz"])
 def sample(ctx: Context, texts: Ref, number: int) -> str:
     """Stir one text together with `number`, and write and return the result. The maps make many such calls."""
-    text = stir(ctx.path(texts / f"{number % 16}.txt").read_text() + str(number))
+    import pytz
+
+    text = stir(ctx.path(texts / f"{number % 16}.txt").read_text() + pytz.common_timezones[number % 400] + str(number))
     (ctx.out / "sample").write_text(text)
     return text
 

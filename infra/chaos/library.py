@@ -8,19 +8,17 @@ import signal
 import subprocess
 import sys
 import threading
-import traceback
-from collections.abc import Callable
 from pathlib import Path
 
 import httpx
 
 from infra.chaos.people import Command, Person
+from infra.chaos.troubles import Troubles
 from infra.testbed.campus import HERE, Campus
 from infra.testbed.daemons import wait_for
 
 _PORT = 18400
 _LASTING = 3  # So many documents are never withdrawn, and every search must find them.
-_SHOWN = 5  # Only so many troubles are printed.
 
 
 class Library:
@@ -41,7 +39,7 @@ class Library:
         shutil.chown(self.folder, keeper.name)
         self.command: Command | None = None
         self.withdrawn: list[str] = []
-        self.troubles: list[str] = []
+        self.troubles = Troubles()
         self.searches = 0
         self.over = threading.Event()
         for number in range(_LASTING):
@@ -49,22 +47,7 @@ class Library:
         self._index()
         self.portal = Command(keeper, "portal", "--port", _PORT, *self.project)
         wait_for(lambda: "token=" in self.portal.out, "the portal")
-        self.threads = [threading.Thread(target=self._guarded, args=[work]) for work in (self._keep, self._read)]
-        for thread in self.threads:
-            thread.start()
-
-    def _guarded(self, work: Callable[[], None]) -> None:
-        """Call `work`, and record any exception that it raises as a trouble."""
-        try:
-            work()
-        except Exception:
-            self._complain(traceback.format_exc())
-
-    def _complain(self, trouble: str) -> None:
-        """Record a trouble, and print it if it is one of the first few."""
-        self.troubles.append(trouble)
-        if len(self.troubles) <= _SHOWN:
-            print(trouble, flush=True)
+        self.threads = [self.troubles.start_thread(work) for work in (self._keep, self._read)]
 
     def _do(self, *words: object) -> None:
         """Run an `arno` command as the keeper, and raise AssertionError if it fails.
@@ -115,10 +98,12 @@ class Library:
                 answer = client.get(f"http://127.0.0.1:{_PORT}/api/collections/library/search", params={"q": "river"})
                 self.searches += 1
                 if answer.status_code != 200 or answer.text.count('"id":"lasting-') != _LASTING:
-                    self._complain(f"A reader got {answer.status_code}: {answer.text[:300]}\n{self.portal.log[-3000:]}")
+                    self.troubles.add(
+                        f"A reader got {answer.status_code}: {answer.text[:300]}\n{self.portal.log[-3000:]}"
+                    )
                 for word in gone:
                     if word in answer.text:
-                        self._complain(f"A reader saw {word}, which was withdrawn")
+                        self.troubles.add(f"A reader saw {word}, which was withdrawn")
 
     def kill_command(self) -> str | None:
         """Kill the keeper's running command and return its name, such as `index`, or return None if none is running."""

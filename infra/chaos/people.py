@@ -45,7 +45,7 @@ class Person:
 class Command:
     """This starts `arno` with `words` as `person`, and keeps what it prints. The command runs in the background."""
 
-    def __init__(self, person: Person, *words: object) -> None:
+    def __init__(self, person: Person, *words: object, **variables: str) -> None:
         self.person = person
         self.words = list(map(str, words))
         self._out = tempfile.TemporaryFile("a+")  # noqa: SIM115
@@ -53,7 +53,7 @@ class Command:
         user = pwd.getpwnam(person.name) if person.name else None
         self.process = subprocess.Popen(
             [sys.executable, "-m", "arno", *self.words],
-            env=os.environ | dict(person.variables),
+            env=os.environ | dict(person.variables) | variables,
             stdin=subprocess.DEVNULL,
             stdout=self._out,
             stderr=self._err,

@@ -107,9 +107,8 @@ def _rows_of(event: Event) -> list[dict[str, Any]]:
 
 def _is_about(row: dict[str, Any], word: str) -> bool:
     """Tell whether a word is an event's action, one of the names in the event, or the start of an id or digest."""
-    names = {row["action"]} | {
-        name for each in (row["what"], *row["releases"]) for name in (each, each.partition("@")[0])
-    }
+    labels = [row["what"], *row["releases"]]
+    names = {row["action"], *labels, *(label.partition("@")[0] for label in labels)}
     ids = [each for each in (row["what"], row["run"], *row["digests"]) if each and len(word) >= 6 and "@" not in each]
     return word in names or any(each.startswith(word) for each in ids)
 

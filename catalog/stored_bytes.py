@@ -66,7 +66,7 @@ class _Counter:
             yield Stored(address, status.st_size, status.st_mtime)
 
     def _output(self, folder: Folder, entries: dict[str, os.DirEntry[str]]) -> Stored | None:
-        """Return a folder's output by its manifest, or None if it has none that is sure to be whole."""
+        """Return a folder's output, with the size that its manifest gives, or None unless it is sure to be whole."""
         if not {"out", "manifest.json"} <= entries.keys() or "gone.json" in entries:
             return None
         try:

@@ -227,9 +227,8 @@ class Verification:
         petition = peek(self.storage, approvals.petition_at(folder), Petition)
         answer = approvals.answer(self.storage, self.keyring, self.archive.site, folder, petition)
         self.keyring.load(self.storage, approvals.petition_at(folder), Petition)
-        if not (
-            answer and answer.granted and sorted(ref.digest for ref in petition.subjects.values()) == sorted(digests)
-        ):
+        asked_for = sorted(ref.digest for ref in petition.subjects.values())
+        if not (answer and answer.granted and asked_for == sorted(digests)):
             raise NotApproved(f"{self.storage.uri(folder)} holds no approval of these digests.")
 
     def _snapshot(self, snapshot: Snapshot | None) -> None:

@@ -54,8 +54,8 @@ class Contents:
         self.folders: dict[Ref, str] = {}  # The folder in the bundle of each result and source.
         self.records: dict[Ref, Record] = {}
         self.code: dict[str, Snapshot] = {}  # By their SHA-256.
-        self.signers: set[str] = set()
-        self.beyond: list[str] = []
+        self.signers: set[str] = set()  # The ids of the keys that signed the documents.
+        self.beyond: list[str] = []  # The addresses of the data behind declassified sources, which stays out.
         self.outside: set[str] = set()  # The files that steps read by absolute paths, which a bundle cannot move.
         self._names: Counter[str] = Counter()
         self._labels = {call.output: call.title or call.name for call in self.calls}
@@ -108,8 +108,8 @@ class Contents:
         run_id = self.run.id
         for level in {"internal", self.run.sensitivity}:
             root = self.archive.root(level)
-            for address in (layout.run_start, layout.run_entry, layout.run_result):
-                self.add_document(address(root, run_id), is_signed=True)
+            for address_of in (layout.run_start, layout.run_entry, layout.run_result):
+                self.add_document(address_of(root, run_id), is_signed=True)
         for batch in self.archive.call_files(run_id):
             self.add_document(batch, is_signed=True)
         self._add_code(self.start.code)
@@ -191,7 +191,7 @@ class Contents:
             gone = set(faults(self.storage, base, files, hash_after=-1 if base != own.out else float("inf")))
         local = self.storage.local(base)
         for file in files:
-            has_place = is_input and str(manifest.location).startswith("/")
+            has_local_original = is_input and str(manifest.location).startswith("/")
             is_program = local and file.path not in gone and os.access(local / file.path, os.X_OK)
             piece = self._add(
                 join(base, file.path),
@@ -199,7 +199,7 @@ class Contents:
                 size=file.size,
                 sha256=file.sha256,
                 address=join(own.out, file.path),
-                original=join(str(manifest.location), file.path) if has_place else None,
+                original=join(str(manifest.location), file.path) if has_local_original else None,
                 is_executable=bool(is_source and is_program) or file.path in manifest.executable,
                 is_input=is_input,
             )
@@ -210,11 +210,15 @@ class Contents:
         """Return a new folder in the bundle for a result or a source, named after its call or its original."""
         if layout.is_source(ref.address):
             origin = manifest.files[0].path if manifest.single else manifest.location or manifest.copy_of or "source"
-            top, name = "sources", os.path.basename(origin.rstrip("/"))
-            name = name.rpartition(".")[0] or name if manifest.single else name
+            top = "sources"
+            name = os.path.basename(origin.rstrip("/"))
+            if manifest.single:  # The folder of a single file is named without the file's suffix.
+                name = name.rpartition(".")[0] or name
         else:
-            top, name = "results", self._labels.get(ref) or self.records[ref].spec.step
-        folder = f"{top}/{re.sub(r'[^A-Za-z0-9_.=-]+', '-', name).strip('-.')[:80] or 'unnamed'}"
+            top = "results"
+            name = self._labels.get(ref) or self.records[ref].spec.step
+        safe_name = re.sub(r"[^A-Za-z0-9_.=-]+", "-", name).strip("-.")[:80] or "unnamed"
+        folder = f"{top}/{safe_name}"
         self._names[folder.lower()] += 1
         number = self._names[folder.lower()]
         return folder if number == 1 else f"{folder}~{number}"

@@ -99,7 +99,7 @@ def sources_of(bundle: CheckedFolder) -> set[str]:
 
 
 def _mark_sources_as_copied(archive: Archive, bundle: CheckedFolder) -> None:
-    """Say of each source that the namespace has its files, with which of them are programs."""
+    """Record for each source that the namespace has a copy of its files, and which of those files are programs."""
     programs: dict[str, list[str]] = {source: [] for source in sources_of(bundle)}
     for address in (Address.parse(file.address) for file in bundle.present if file.address and file.is_executable):
         if address.section == "sources":

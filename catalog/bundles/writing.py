@@ -133,8 +133,9 @@ def _shown(encoded: Json) -> str:
 def _readme(contents: Contents, notes: Sequence[str], folder: Path) -> str:
     """Return the README of a bundle, most of whose other files are in `folder` already."""
     results = []
-    for call in (call for call in contents.calls if call.output):
-        assert call.output
+    for call in contents.calls:
+        if not call.output:
+            continue
         shown = _shown(contents.archive.artifacts.manifest(call.output).value)
         place = contents.folders[call.output]
         digest = contents.records[call.output].spec.lock if call.output in contents.records else None

@@ -153,11 +153,9 @@ def _gather(
     shown = published[:MAX_RELEASES]
     offers = _offers(archive, open_steps, published)
     has_repeats = len({step.call.name for step in open_steps}) < len(open_steps)
-    rows = (
-        [row for row in calls.rows(archive, [run.id]) if within(row["sensitivity"], level)]
-        if run and has_repeats
-        else []
-    )
+    rows: list[Row] = []
+    if run and has_repeats:
+        rows = [row for row in calls.rows(archive, [run.id]) if within(row["sensitivity"], level)]
     studies = study.studies(archive, open_steps, rows)
     if leader := finding.leader(rows):  # The best call's pictures come first.
         results = dict(sorted(results.items(), key=lambda result: result[0].address != leader.row["output"][0]))

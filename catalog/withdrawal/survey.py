@@ -26,9 +26,8 @@ from arno.namespace.manifests import Manifest, Partial
 from arno.namespace.reads import NotedRead
 from arno.namespace.signing import peek
 from arno.namespace.tombstones import Tombstone
+from arno.namespace.trees import SNAPSHOTS
 from arno.ref import Ref
-
-_SNAPSHOTS = ".snapshot"  # The storage's own, which nobody can change.
 
 
 class Survey:
@@ -69,10 +68,10 @@ class Survey:
             self.unread.append(f"{self.storage.uri(address)} could not be searched: {cause}.")
 
     def _read_zone(self, root: str) -> None:
-        """Add every folder of a zone to the survey, except the storage's own snapshots."""
+        """Add every folder of a zone to the survey, except the storage's own snapshots, which nobody can change."""
         with self._reading(root):
             for top in self.storage.names(root):
-                if top != _SNAPSHOTS:
+                if top != SNAPSHOTS:
                     self._read_folder(root, top)
 
     def _read_folder(self, root: str, top: str) -> None:

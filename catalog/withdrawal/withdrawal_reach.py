@@ -61,7 +61,9 @@ def reach(
             if times or _names_any(survey, run, found):
                 touched.add(run)
         remaining = survey.attempts.keys() - found - free
-        fresh = [address for address in remaining if _after(survey.attempts[address], callers, read_at)]
+        fresh = [
+            address for address in remaining if _was_called_after_reading(survey.attempts[address], callers, read_at)
+        ]
         touched |= {survey.attempts[address].run for address in found & survey.attempts.keys()} & runs.keys()
         growing = bool(fresh) or len(touched) > runs_before
     releases = {
@@ -75,8 +77,8 @@ def reach(
 
 def _reads(survey: Survey, run: Run) -> dict[str, float]:
     """Return when a run first read each address. The reads of a run that did not end properly are presumed."""
-    said_all = run.ended and survey.results[run.id]
-    return run.reads if said_all else presumed_reads(run, survey.calls[run.id].values())
+    has_recorded_all = run.ended and survey.results[run.id]
+    return run.reads if has_recorded_all else presumed_reads(run, survey.calls[run.id].values())
 
 
 def _run_at(address: str) -> str | None:
@@ -105,7 +107,7 @@ def _callers(survey: Survey) -> dict[tuple[str, int | None], dict[str, float]]:
     return found
 
 
-def _after(
+def _was_called_after_reading(
     attempt: Attempt, callers: dict[tuple[str, int | None], dict[str, float]], read_at: dict[str, float]
 ) -> bool:
     """Tell whether an attempt's arguments may hold the data, since each run that made the call had read some.

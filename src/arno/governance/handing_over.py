@@ -1,4 +1,4 @@
-"""Exporting a run as a bundle for an outsider. Restricted data needs approval, and withdrawn never goes."""
+"""Exporting a run as a bundle for an outsider. Restricted data needs approval, and withdrawn data is refused."""
 
 import os
 import time
@@ -86,14 +86,14 @@ class Handover:
             raise Damaged(f"Run {self.run.id} does not verify, so it is not exported. {faults[0].detail}")
 
     def _restricted_parts(self) -> dict[str, Ref]:
-        """Return the results and the sources of the bundle that are restricted, or have been pinned so since."""
+        """Return the results and the sources of the bundle that are restricted, or have since become so."""
         restrictions = self.workspace.restrictions
         found = {}
         for ref, folder in self.contents.folders.items():
             manifest = self.workspace.artifacts.manifest(ref)
             files = () if restrictions.is_empty else manifest.files
-            is_pinned_so = any(restrictions.holds_file(manifest.location or "", file) for file in files)
-            if ref.sensitivity == "restricted" or is_pinned_so:
+            has_become_restricted = any(restrictions.holds_file(manifest.location or "", file) for file in files)
+            if ref.sensitivity == "restricted" or has_become_restricted:
                 found[folder] = ref
         return found
 
@@ -180,8 +180,9 @@ class Handover:
         self.locks[lock.digest] = lock
         self.contents.add_document(layout.lock(root_of_packages(self.workspace.storage), lock.digest))
         places = {(each.attempt.target, each.spec.env) for each in records}
-        known = {environments.notes.platform(*place) for place in places if place[0] in self.workspace.site.targets}
-        for platform in known or {own_platform()}:
+        targets = self.workspace.site.targets
+        platforms = {environments.notes.platform(target, env) for target, env in places if target in targets}
+        for platform in platforms or {own_platform()}:
             try:
                 recipe = environments.keep_recipe(lock, platform, self.say)
             except Refused as error:
@@ -197,7 +198,9 @@ class Handover:
         """Add each recipe all of whose files are in the bundle. A rerun asks an index for the files of any other."""
         included = {piece.file.sha256 for piece in self.contents.pieces.values() if not piece.file.left_out}
         for recipe in self._recipes:
-            needed = {*(file.sha256 for file in (*recipe.wheels, *recipe.conda)), *filter(None, [recipe.micromamba])}
+            needed = {file.sha256 for file in (*recipe.wheels, *recipe.conda)}
+            if recipe.micromamba:
+                needed.add(recipe.micromamba)
             if needed <= included:
                 self.contents.add_document(layout.recipe(root_of_packages(self.workspace.storage), recipe.digest))
 

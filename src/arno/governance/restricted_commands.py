@@ -20,6 +20,8 @@ from arno.ref import File
 from arno.system import host
 from arno.worker.observing import places
 
+_SYSTEM_FOLDERS = ("/usr/", "/bin/", "/lib/", "/lib32/", "/lib64/", "/opt/")
+
 
 def remember_named(workspace: Workspace, paths: Iterable[str], programs: Iterable[str]) -> None:
     """Pin as restricted the files and folders that a command line names, except for the `programs` that it runs.
@@ -56,7 +58,5 @@ def _may_be_data(path: str) -> bool:
         return False
     if any(folder.is_relative_to(path) for folder in (Path.cwd(), Path.home(), host.home())):
         return False
-    is_systems = places.is_systems_own(path) or path.startswith(
-        ("/usr/", "/bin/", "/lib/", "/lib32/", "/lib64/", "/opt/")
-    )
-    return not (is_systems or places.is_code(path) or path in ("/tmp", "/usr"))
+    belongs_to_system = places.is_systems_own(path) or path.startswith(_SYSTEM_FOLDERS)
+    return not (belongs_to_system or places.is_code(path) or path in ("/tmp", "/usr"))

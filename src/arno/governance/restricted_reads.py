@@ -16,9 +16,10 @@ if TYPE_CHECKING:  # Fetching a release needs no database library.
 
 
 def record(archive: "Archive", runs: Iterable[Run], what: str) -> None:
-    """Record that this user reads `what`, such as "its logs", of each of some runs that is restricted.
+    """Record a read of `what`, such as "its logs", for each run that is restricted or has restricted calls.
 
-    This raises if the record cannot be written. Someone to whom the restricted zone is closed reads nothing there.
+    Raise if the record cannot be written. Nothing is recorded for a user to whom the restricted zone is closed, since
+    that user can read nothing there.
     """
     restricted = [run for run in runs if run.sensitivity == "restricted" or archive.index.has_restricted_calls(run.id)]
     if restricted and not archive.storage.is_closed(archive.root("restricted")):

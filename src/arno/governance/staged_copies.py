@@ -9,7 +9,7 @@ from arno.errors import ArnoError
 
 
 def clear(workspace: Workspace, keep_seconds: float, warn: Callable[[str], None]) -> list[Garbage]:
-    """Delete the copies that no job has used for so long, and return a row for each target that had any.
+    """Delete the copies that no job has used for `keep_seconds`, and return a row for each target that had any.
 
     Only the targets that the project has used are asked. Warn of one that does not answer.
     """

@@ -10,7 +10,6 @@ from arno.engine.sweep import sweep_environments
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError
 from arno.namespace import layout, packages, tombstones
-from arno.namespace.history import Attempt
 from arno.needs import Needs
 from arno.placement.policy import PlacementRequest
 from arno.worker.environments import sweeping
@@ -52,18 +51,21 @@ class EnvironmentCollector:
         for workdir in {target.workdir for target in site.targets.values() if target.here}:
             found |= sweeping.sweep(workdir, site.project, self.used_before, time.time(), self.deletes)
         yield from (self._garbage(folder, "environment", size) for folder, size in found.items())
-        users = {
+        attempt_by_target = {
             attempt.target: attempt for attempt in self.attempts if attempt.lock and attempt.target in site.targets
         }
-        for name, attempt in users.items():
+        for name, attempt in attempt_by_target.items():
             target = site.targets[name]
             if self.deletes and not target.here and (target.workdir or target.traits.keeps_home):
-                swept = self._sweep(name, attempt)
+                swept = self._sweep(name, attempt.env)
                 yield from (self._garbage(folder, f"environment on {name}", size) for folder, size in swept.items())
 
-    def _sweep(self, target: str, like: Attempt) -> dict[str, int]:
-        """Have a target delete its unused environments, and return their sizes. Warn if it cannot be asked."""
-        request = PlacementRequest(Needs(minutes=5), "internal", like.env)
+    def _sweep(self, target: str, env: str) -> dict[str, int]:
+        """Have a target delete its unused environments, and return their sizes. Warn if it cannot be asked.
+
+        The job that deletes them runs in the site's environment `env`.
+        """
+        request = PlacementRequest(Needs(minutes=5), "internal", env)
         try:
             arguments = {"used_before": self.used_before}
             end = run_errand(self.workspace, target, sweep_environments, arguments, request, _QUEUE_SECONDS)

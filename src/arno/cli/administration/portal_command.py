@@ -1,4 +1,4 @@
-"""`arno portal`."""
+"""`arno portal` serves the collections, releases and runs to browsers and agents."""
 
 import argparse
 import fnmatch
@@ -27,8 +27,8 @@ from arno.system import transport
 from arno.system.threads import start_thread
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
-_WARMED = 4  # collections
-_LOOK_SECONDS = 3
+_MOST_COLLECTIONS_WARMED = 4
+_LOOK_SECONDS = 3  # How often --while-serving looks whether any service still runs.
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -63,25 +63,27 @@ def portal(arguments: argparse.Namespace) -> None:
     if arguments.host not in _LOOPBACK and tokens.is_made_up:
         if not service.settings.tokens and not service.settings.readers:
             raise Refused(f"Beyond loopback, the portal needs {TOKEN_VARIABLE}, or [portal] in the site file.")
-        tokens.is_made_up = False  # it stays unknown, since a service's output is logged
+        tokens.is_made_up = False  # This keeps the token from being printed, since the output may be logged.
     _require_tls_beyond_loopback(service.settings, arguments.host, url)
     if arguments.while_serving:
         _serve_while_there_are_services(service, tokens)
         return
     with _listen(arguments.host, arguments.port) as listener:
         host = socket.getfqdn() if arguments.host in ("0.0.0.0", "::") else arguments.host
-        address = url or f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        host_in_url = f"[{host}]" if ":" in host else host
+        port = listener.getsockname()[1]
+        address = url or f"http://{host_in_url}:{port}"
         _warn_of_mistakes(service, tokens, arguments.host)
-        built = app.build(service, tokens, url)
+        application = app.build(service, tokens, url)
         threading.Thread(target=_warm, args=[Visit(service, owner, "api")], daemon=True).start()
         link = f"{address}/?token={tokens.own}" if tokens.is_made_up else f"{address}/"
         if arguments.json:
-            output.document({"url": address, "link": link, "port": listener.getsockname()[1]})
+            output.document({"url": address, "link": link, "port": port})
         print(f"The portal is at {link}", flush=True)
         if tokens.own and not tokens.is_made_up and os.environ.get(TOKEN_VARIABLE):
             print(f"To sign in, add ?token= and the value of {TOKEN_VARIABLE}.", file=sys.stderr)
         with portals.announced(service.workspace.storage, address), suppress(KeyboardInterrupt):
-            _server_of(built).run([listener])
+            _server_of(application).run([listener])
 
 
 def _without_absent_secrets(site: Site) -> Site:
@@ -90,9 +92,10 @@ def _without_absent_secrets(site: Site) -> Site:
     return site.model_copy(update={"portal": site.portal.model_copy(update={"oidc": None, "tokens": tokens})})
 
 
-def _server_of(built: Any) -> uvicorn.Server:
-    # With no log of requests, since an address holds the reader's query.
-    return uvicorn.Server(uvicorn.Config(built, log_level="warning", access_log=False, timeout_graceful_shutdown=10))
+def _server_of(application: Any) -> uvicorn.Server:
+    """Return a server for the portal. It logs no requests, since a request's address holds the reader's query."""
+    config = uvicorn.Config(application, log_level="warning", access_log=False, timeout_graceful_shutdown=10)
+    return uvicorn.Server(config)
 
 
 def _serve_while_there_are_services(service: Service, tokens: Tokens) -> None:
@@ -141,8 +144,9 @@ def _warn_of_mistakes(service: Service, tokens: Tokens, host: str) -> None:
         output.warning(f"{TOKEN_VARIABLE} is short enough to guess. Make one with: openssl rand -hex 24")
     with suppress(ArnoError, OSError):  # the storage may come up later
         names = service.library.names()
-        for line in (line for line in service.settings.readers if not fnmatch.filter(names, line)):
-            output.warning(f"portal.readers names {line}, and there is no such release yet.")
+        for pattern in service.settings.readers:
+            if not fnmatch.filter(names, pattern):
+                output.warning(f"portal.readers names {pattern}, and there is no such release yet.")
 
 
 def _listen(host: str, port: int | None, usual: int = DEFAULT_PORT) -> socket.socket:
@@ -164,5 +168,5 @@ def _warm(visit: Visit) -> None:
     Any error is ignored.
     """
     with suppress(Exception):  # a reader will be told
-        for each in collections.list_collections(visit)["collections"][:_WARMED]:
+        for each in collections.list_collections(visit)["collections"][:_MOST_COLLECTIONS_WARMED]:
             collections.search(visit, each["name"], "Arno")

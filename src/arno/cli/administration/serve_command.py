@@ -1,4 +1,4 @@
-"""`arno serve`."""
+"""`arno serve` runs the built-in flows and the scheduled collections as Prefect deployments."""
 
 import argparse
 import re

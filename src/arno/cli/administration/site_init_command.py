@@ -1,4 +1,4 @@
-"""`arno site init`."""
+"""`arno site init` writes a commented site file, and can take the targets from Slurm."""
 
 import argparse
 import shlex
@@ -21,7 +21,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def site_init(arguments: argparse.Namespace) -> None:
     """Write a new site file from the template, with Slurm's partitions if asked. Refuse to overwrite a file."""
-    file, text = Path(arguments.file).absolute(), Path(__file__).with_name("site.toml").read_text()
+    file = Path(arguments.file).absolute()
+    text = Path(__file__).with_name("site.toml").read_text()
     if file.exists():
         raise Refused(f"{file} is there already, and is left as it is. Give another name.")
     targets: list[str] = []

@@ -20,7 +20,8 @@ from arno.namespace import withheld
 from arno.text import printable
 from arno.values import counted
 
-_WIDTH, _LEAD = 110, 40  # of an excerpt, and of what comes before its first match
+_WIDTH = 110  # The characters of an excerpt.
+_LEAD = 40  # About this many of them come before the first match.
 _FACET_VALUES = 20
 _MATCHED = {"words": "by words", "meaning": "by meaning", "both": "by words and meaning"}
 
@@ -68,7 +69,7 @@ def excerpt(hit: Hit, bold: bool) -> str:
     if start:
         shown = f"… {shown}"
     if bold and hit.spans:
-        found = sorted({" ".join(hit.text[start:end].split()) for start, end in hit.spans}, key=len, reverse=True)
+        found = sorted({" ".join(hit.text[begin:end].split()) for begin, end in hit.spans}, key=len, reverse=True)
         shown = re.sub(rf"\b({'|'.join(map(re.escape, found))})\b", "\x1b[1m\\1\x1b[0m", shown)
     return shown
 
@@ -97,7 +98,8 @@ def _print(hits: Hits, labelled: Collection[str], arguments: argparse.Namespace)
     """Print the hits, a note on how many match, and a table for each facet. `labelled` names model-labelled fields."""
     shown = hits if arguments.query.strip() or not arguments.facet else []
     print_hits(shown, arguments.offset)
-    unit, last = "passage" if arguments.passages else "document", arguments.offset + len(hits)
+    unit = "passage" if arguments.passages else "document"
+    last = arguments.offset + len(hits)
     if not shown:
         print(f"{counted(hits.total, unit).capitalize()} in all." if hits.total else f"No {unit} matches.")
     elif arguments.passages and hits.ranked:

@@ -48,15 +48,10 @@ def verify(arguments: argparse.Namespace) -> int:
     counts = Counter(finding.state for finding in findings)
     notable = list(dict.fromkeys(finding for finding in findings if finding.state != "ok"))
     if arguments.json:
-        output.document(
-            {
-                "subject": label,
-                "ok": holds,
-                "counts": dict(counts),
-                "findings": notable,
-            }
-            | ({"signer": bundle.signer} if signed else {})
-        )
+        fields = {"subject": label, "ok": holds, "counts": dict(counts), "findings": notable}
+        if signed:
+            fields["signer"] = bundle.signer
+        output.document(fields)
     else:
         for finding in notable:
             detail = finding.detail if finding.uri in finding.detail else f"{finding.uri}  {finding.detail}"

@@ -100,18 +100,17 @@ def _bring_up_to_date(archive: Archive, attempts: list[dict[str, Any]]) -> None:
 def _step(archive: Archive, call: dict[str, Any], attempts: list[dict[str, Any]], gone: bool) -> dict[str, Any]:
     """Return the view of one call. `gone` means that the run was interrupted, so no call is still running."""
     made = call["output"]
-    uri = archive.storage.uri
+    shown_output = made and {
+        "uri": archive.storage.uri(AttemptFolder(made["address"]).out),
+        "digest": made["digest"],
+        "sensitivity": call["sensitivity"],
+    }
     return {
         **{name: call[name] for name in _OF_CALL},
         "item": call.get("item"),
         "label": call["title"],
         "state": "interrupted" if gone and call["state"] == "running" else call["state"],
-        "output": made
-        and {
-            "uri": uri(AttemptFolder(made["address"]).out),
-            "digest": made["digest"],
-            "sensitivity": call["sensitivity"],
-        },
+        "output": shown_output,
         "decision": attempts[-1]["decision"] if attempts else None,
         "attempts": [_attempt(archive, attempt) for attempt in attempts],
     }

@@ -34,10 +34,10 @@ def _is_switch(kind: Any) -> bool:
 
 
 def add_flags(parser: argparse.ArgumentParser, body: Callable[..., Any], without: Collection[str] = ()) -> None:
-    """Add a flag for each parameter of a flow's function but those in `without`, spelt with hyphens or with
-    underscores.
+    """Add a flag for each parameter of a flow's function, except those in `without`.
 
-    A parameter that is named like one of Arno's own flags gets `--flow-NAME` instead.
+    A flag may be spelt with hyphens or with underscores. A parameter that is named like one of Arno's own flags gets
+    `--flow-NAME` instead.
     """
     for name, (kind, default) in declared(body).items():
         if name in without:

@@ -51,13 +51,13 @@ def prepare(arguments: argparse.Namespace, verb: str) -> tuple[Workspace, Any, d
     workspace = Workspace(arguments.site)
     if verb == "run" and {"-h", "--help"}.isdisjoint(words):
         private_server.start_early(workspace.site)
+    runs_in_this_process = verb == "run" and (arguments.starter or "--detach" not in words)
     if (
-        verb == "run"
-        and (arguments.starter or "--detach" not in words)
+        runs_in_this_process
         and words[0] not in ("research", "sweep", "tune", "annotate", "service")
         and any(each.here for each in workspace.site.targets.values())
     ):
-        # It starts while Prefect is imported.
+        # The fork server starts while Prefect is imported.
         fork_server(modules_for((), real_gpu=False, chosen=search_index.PRELOAD if words[0] == "index" else None))
     flow = find_flow(words[0])
     parser = Parser(prog=f"arno {verb} {words[0]}", description=flow.description)

@@ -1,4 +1,4 @@
-"""`arno place`."""
+"""`arno place` says where a step with some needs would run, and why."""
 
 import argparse
 import os
@@ -65,10 +65,11 @@ def place(arguments: argparse.Namespace) -> None:
         raise Refused(policy.refusal("The step", request, workspace.site, decision))
     if not arguments.json:
         print(f"{decision.target}, {counted(decision.nodes, 'node')}\n")
-        marks = [
-            ("chosen" if v.target == decision.target else "yes" if v.eligible else "no", v) for v in decision.considered
-        ]
-        output.table(("Target", "Eligible", "Reason"), [(v.target, mark, v.reason) for mark, v in marks])
+        rows = []
+        for verdict in decision.considered:
+            eligible = "yes" if verdict.eligible else "no"
+            rows.append((verdict.target, "chosen" if verdict.target == decision.target else eligible, verdict.reason))
+        output.table(("Target", "Eligible", "Reason"), rows)
 
 
 def _without_name(given: str) -> str:

@@ -22,7 +22,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _goes_to_deployment(flow: Any, project: str, options: Launch) -> bool:
-    """Tell whether `arno serve` is to carry out a detached run. It cannot take a note, a notice or an upgrade."""
+    """Tell whether `arno serve` is to carry out a detached run. It takes no --note, --notify or --upgrade-packages."""
     from arno.engine.prefect import requests
 
     if options.note or options.notify or options.upgrades_packages:

@@ -24,6 +24,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def key(arguments: argparse.Namespace) -> None:
+    """Make a key for the named service and print its secret, or with --list or --revoke act on the existing keys."""
     archive = Archive(arguments.site)
     if arguments.list or arguments.revoke:
         _list_or_revoke(arguments, archive)
@@ -53,7 +54,8 @@ def key(arguments: argparse.Namespace) -> None:
 
 
 def _list_or_revoke(arguments: argparse.Namespace, archive: Archive) -> None:
-    found = [key for key in keys.listed(archive) if arguments.name in (None, key.service) or not key.service]
+    """Print the keys in force, or revoke those that --revoke names. NAME leaves out the keys of other services."""
+    found = [each for each in keys.listed(archive) if arguments.name in (None, each.service) or not each.service]
     if arguments.revoke:
         found = keys.named(found, arguments.revoke)
         for each in found:

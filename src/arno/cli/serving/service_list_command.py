@@ -1,4 +1,4 @@
-"""`arno service list`."""
+"""`arno service list` shows how the project's services and assistants are doing."""
 
 import argparse
 from typing import Any
@@ -16,10 +16,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def list_services(arguments: argparse.Namespace) -> None:
+    """Print a table of the services and assistants, or the figures and replicas of the one service that is named."""
     workspace = Workspace(arguments.site)
     names = [name for name in assistants.folders(workspace.storage) if arguments.name in (None, name)]
-    in_use = [rollout for name in sorted(names) if (rollout := rollouts.find(workspace, name))]
-    if arguments.name and in_use:
+    found_assistants = [rollout for name in sorted(names) if (rollout := rollouts.find(workspace, name))]
+    if arguments.name and found_assistants:
         plans = []
     elif arguments.name:
         plans = [services.load_plan(workspace.storage, workspace.keyring, arguments.name)]
@@ -30,11 +31,15 @@ def list_services(arguments: argparse.Namespace) -> None:
     address = drivers.gateway_address(workspace)
     if arguments.json:
         output.document(
-            {"url": address and f"{address}/v1", "services": views, "assistants": [each.to_json() for each in in_use]},
+            {
+                "url": address and f"{address}/v1",
+                "services": views,
+                "assistants": [each.to_json() for each in found_assistants],
+            },
             is_plain=True,
         )
         return
-    if not (views or in_use):
+    if not (views or found_assistants):
         print(f"Project {workspace.site.project} has no service. To start one: arno service start NAME --model MODEL")
         return
     if arguments.name and views:
@@ -42,7 +47,7 @@ def list_services(arguments: argparse.Namespace) -> None:
     else:
         output.table(
             ("Service", "State", "Model", "Candidate", "Replicas", "Last change"),
-            [*map(_row, views), *map(_row_of_assistant, in_use)],
+            [*map(_row, views), *map(_row_of_assistant, found_assistants)],
         )
     if address and any(view["condition"] != "stopped" for view in views):
         print(f"\nThe API is at {address}/v1")
@@ -54,6 +59,7 @@ def list_services(arguments: argparse.Namespace) -> None:
 
 
 def _row(view: dict[str, Any]) -> list[Any]:
+    """Return the cells of one service's row in the table of services."""
     main, *candidates = view["models"]
     candidate = f"{candidates[0]['label']} ({view['share']:g}%)" if candidates else None
     places = [replica["target"] or "waiting" for replica in view["replicas"]]
@@ -66,6 +72,7 @@ def _row_of_assistant(rollout: Rollout) -> list[Any]:
 
 
 def _print_one(view: dict[str, Any]) -> None:
+    """Print one service's condition, each model's figures for the last day, and the replicas."""
     print(f"{view['name']} is {view['condition']}. {view['news']}")
     if view["trouble"]:
         print(view["trouble"])

@@ -19,14 +19,19 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _flow_of(command: str) -> Any:
+    """Return the flow that `service start` or `service promote` runs, given the words of the command."""
     return service_flow.promote if command.endswith("promote") else service_flow.service
 
 
 def start_or_promote(arguments: argparse.Namespace) -> int:
-    """Run the command's flow with its progress on the terminal, and print what came of it."""
+    """Run the command's flow with its progress on the terminal, and print what came of it.
+
+    An assistant is promoted without a flow, and `service start` refuses one.
+    """
     workspace = Workspace(arguments.site)
     flow = _flow_of(arguments.command.name)
-    if rollout := rollouts.find(workspace, name := getattr(arguments, "parameter.name")):
+    name = getattr(arguments, "parameter.name")
+    if rollout := rollouts.find(workspace, name):
         if flow is service_flow.service:
             raise Refused(
                 f"{name} is an assistant. To change it, or to start it again: arno run assistant --name {name}"

@@ -78,12 +78,8 @@ def audit(arguments: argparse.Namespace) -> int:
     else:
         such = "such " if arguments.since or arguments.user or arguments.what else ""
         print(f"Project {archive.site.project} has no {such}events.")
-        if (
-            traces
-            and not (traces.runs or traces.results)
-            and "/" in arguments.what
-            and not Path(arguments.what).exists()
-        ):
+        was_never_read = traces and not (traces.runs or traces.results)
+        if was_never_read and "/" in arguments.what and not Path(arguments.what).exists():
             output.warning(f"No run has read a file named {arguments.what}, and there is none now. Check its spelling.")
     for level in found.closed:
         output.warning(f"You may not read the {level} zone, so its events are left out.")

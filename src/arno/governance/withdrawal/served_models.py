@@ -7,8 +7,6 @@ from arno.namespace import services
 from arno.namespace.services import ServedModel, ServicePlan
 from arno.services import changes, drivers
 
-_NEWS = "was withdrawn."
-
 
 def concerned(workspace: Workspace, order: Order) -> list[ServicePlan]:
     """Return the plans of the running services that have a withdrawn model, or whose run has had one."""
@@ -23,11 +21,12 @@ def concerned(workspace: Workspace, order: Order) -> list[ServicePlan]:
 
 
 def _is_reached(model: ServedModel | None, order: Order) -> bool:
+    """Tell whether there is a model, and the order erases any of the model's files."""
     return bool(model and any(ref.address in order.found.addresses for ref in model.refs))
 
 
 def in_words(plan: ServicePlan, order: Order) -> str:
-    """Return what the withdrawal does to a service."""
+    """Return a sentence that tells the user what the withdrawal does to a service."""
     if _is_reached(plan.main, order):
         return f"The service {plan.name} has a model that was made from it, and is stopped by the withdrawal."
     return f"The service {plan.name} has had a model that was made from it, and is restarted without that."
@@ -43,19 +42,18 @@ def take_out(workspace: Workspace, order: Order) -> None:
         services.load_plan(workspace.storage, workspace.keyring, plan.name) for plan in concerned(workspace, order)
     ]
     for plan in plans:
-        is_lost = _is_reached(plan.main, order)
+        is_main_withdrawn = _is_reached(plan.main, order)
         kept = {
             role: None if _is_reached(getattr(plan, role), order) else getattr(plan, role)
             for role in ("candidate", "previous")
         }
-        news = f"Its model {_NEWS}" if is_lost else f"Another model of its own {_NEWS}"
+        news = "Its model was withdrawn." if is_main_withdrawn else "Another model of its own was withdrawn."
         plan = changes.save(workspace, plan, "stop", news, is_stopped=True, **kept)
         if run := drivers.run_of(workspace, plan):
             cancel(workspace, run)
-        if not is_lost:
-            changes.save(
-                workspace, plan, "offer", f"It was started again, since another of its models {_NEWS}", is_stopped=False
-            )
+        if not is_main_withdrawn:
+            news = "It was started again, since another of its models was withdrawn."
+            changes.save(workspace, plan, "offer", news, is_stopped=False)
             drivers.ensure_driver(workspace, plan.name)
     if plans:
         order.look()

@@ -11,6 +11,7 @@ from arno.collection.assistants import rollouts
 from arno.collection.assistants.definition import Assistant, Embargo
 from arno.collection.parts import Searchable
 from arno.models.inference_server import server_named
+from arno.tasks.shared.parameters import setting_names
 
 MOST_INSTRUCTION_CHARACTERS = 4000
 
@@ -26,9 +27,10 @@ def settled(name: str, given: dict[str, Any], reset: list[str] | None) -> Assist
     archive = rollouts.archive_of_run()
     rollouts.require_free(archive, name)
     rollout = rollouts.find(archive, name)
-    if not rollout and definitions.PART not in (arno.release(name, missing_ok=True) or [definitions.PART]):
+    parts = None if rollout else arno.release(name, missing_ok=True)
+    if parts and definitions.PART not in parts:
         raise Refused(f"The release {name} is not an assistant. Give the assistant another name, such as {name}-tutor.")
-    forgotten = {word.removeprefix("--").replace("-", "_") for word in reset or ()}
+    forgotten = setting_names(reset)
     if unknown := sorted(forgotten - Assistant.model_fields.keys()):
         raise Refused(f"--reset cannot take {unknown[0]}. It takes: {', '.join(Assistant.model_fields)}.")
     last = rollouts.definition_of(archive, rollout.candidate or rollout.main) if rollout else None
@@ -37,9 +39,10 @@ def settled(name: str, given: dict[str, Any], reset: list[str] | None) -> Assist
     if "hide" in changes:  # Hiding one more document must not uncover the others.
         embargoes = [*kept.get("hide", ()), *map(Embargo.parse, changes["hide"])]
         changes["hide"] = list({embargo.pattern: embargo for embargo in embargoes}.values())
-    if "://" not in changes.get("questions", "://"):
+    if "questions" in changes and "://" not in changes["questions"]:
         changes["questions"] = os.path.abspath(os.path.expanduser(changes["questions"]))
-    settings = {"teachers": list(filter(None, [rollouts.user_of_run()]))} | kept | changes
+    user = rollouts.user_of_run()
+    settings = {"teachers": [user] if user else []} | kept | changes
     if not settings.get("collections"):
         raise Refused("Say what the assistant answers from with --collections. To make one: arno run index")
     definition = Assistant.model_validate(settings)
@@ -48,6 +51,7 @@ def settled(name: str, given: dict[str, Any], reset: list[str] | None) -> Assist
 
 
 def _require_sound(definition: Assistant) -> None:
+    """Refuse a definition that the assistant could not follow, or whose service may not see its collections."""
     if len(definition.instructions) > MOST_INSTRUCTION_CHARACTERS:
         raise Refused(f"--instructions may have {MOST_INSTRUCTION_CHARACTERS:,} characters.")
     if not definition.service and (definition.hints_only or definition.instructions):
@@ -91,6 +95,7 @@ def concerns(definition: Assistant) -> list[str]:
 
 
 def where_to_find(name: str) -> str:
+    """Return the sentence of the run's summary that says where to chat with the assistant."""
     if url := arno.Site.load().portal.url:
         return f"Students chat with it at {url}/assistants/{name}, and its teachers see {url}/assistants/{name}/use"
     return "To chat with it, run arno portal, and open Assistants."

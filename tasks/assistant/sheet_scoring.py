@@ -35,7 +35,7 @@ def of_versions(label: str, definition: Assistant) -> dict[str, SheetScore]:
     if rollout and rollout.main != label:
         # Both see the same documents, so that hiding one does not count against the new version.
         in_use = rollouts.definition_of(archive, rollout.main).model_copy(update={"hide": definition.hide})
-        with suppress(Refused):  # Its service may be gone, which is a reason for the new version.
+        with suppress(Refused):  # The service of the version in use may be gone. That version then scores 0.
             futures[rollout.main] = _submit(rollout.main, in_use, sheet)
     scores = {version: SheetScore(sheet=sheet.digest, **future.result().value) for version, future in futures.items()}
     if rollout and rollout.main not in scores:
@@ -65,7 +65,7 @@ def _submit(label: str, definition: Assistant, sheet: Ref) -> Any:
     return scoring.submit(sheet, indexes, behaviour, definition.patterns_in_force(), server)
 
 
-# It searches the collections as students would now, with the day's withdrawals, so an earlier score is no answer.
+# The step searches the collections as they are now, with any new withdrawals, so its result is never reused.
 @step(
     id="arno.tasks.assistant.sheet_scoring.score", version=1, needs=Needs(memory="3GB", interactive=True), reuse=False
 )
@@ -85,10 +85,10 @@ def score(
     from arno.collection.answers import answering
     from arno.collection.answers.writer import Writer
 
-    wholes = [arno.Searcher(name) for name in behaviour["collections"]]
-    paths = [path for searcher in wholes for path in searcher.sources()]
+    with_hidden = [arno.Searcher(name) for name in behaviour["collections"]]
+    paths = [path for searcher in with_hidden for path in searcher.sources()]
     left_out = definitions.matching(hidden, paths)
-    searchers = [searcher.without(left_out) for searcher in wholes]
+    searchers = [searcher.without(left_out) for searcher in with_hidden]
 
     def search(query: str, limit: int) -> list[Hit]:
         return several.search(searchers, query, limit)
@@ -103,34 +103,37 @@ def score(
         raise Refused(
             f"The sheet has {len(asked):,} questions whose documents are not hidden. Give 1 to {MOST_QUESTIONS:,}."
         )
+    manner = {"instructions": behaviour["instructions"], "hints_only": behaviour["hints_only"]}
     rows = []
+    wrong = []
     with ExitStack() as stack:
         writer = stack.enter_context(closing(Writer(server))) if server else None
         for record, question, wanted in asked:
-            manner = {"instructions": behaviour["instructions"], "hints_only": behaviour["hints_only"]}
             answer = answering.whole_answer(
                 answering.answer_in_parts(question, search, writer=writer, link_of=lambda hit: "", **manner)
             )
             cited = {citation.source for citation in answer.citations}
             is_right = bool(cited & wanted) if wanted else not answer.found
+            if not is_right:
+                wrong.append(record.number)
             rows.append(
                 (record.number, question, "; ".join(sorted(wanted)), "; ".join(sorted(cited)), is_right, answer.answer)
             )
             ctx.progress(len(rows), len(asked))
     headers = ("row", "question", "documents", "cited", "is_right", "answer")
-    (ctx.out / "answers.csv").write_bytes(as_csv(dict(zip(headers, map(list, zip(*rows, strict=True)), strict=True))))
-    wrong = [number for number, *_, is_right, _ in rows if not is_right]
+    columns = {header: [row[position] for row in rows] for position, header in enumerate(headers)}
+    (ctx.out / "answers.csv").write_bytes(as_csv(columns))
     return {"right": len(rows) - len(wrong), "questions": len(rows), "wrong": wrong[:20]}
 
 
 def _question_of(record: TableRecord, paths: list[str]) -> tuple[str, set[str]]:
     """Return a row's question and the paths of the documents that answer it."""
-    columns = [
-        next((name for name in names if name in record), None) for names in (_QUESTION_COLUMNS, _DOCUMENT_COLUMNS)
-    ]
-    if not (columns[0] and columns[1]):
+    question_column = next((name for name in _QUESTION_COLUMNS if name in record), None)
+    document_column = next((name for name in _DOCUMENT_COLUMNS if name in record), None)
+    if not (question_column and document_column):
         raise record.fault(f"the sheet needs the columns question and documents, and has: {', '.join(record.cells)}.")
-    question, listed = (record.get(str(column)) for column in columns)
+    question = record.get(question_column)
+    listed = record.get(document_column)
     words = listed if isinstance(listed, list) else re.split(r"[;\n]", records.plain(listed or ""))
     wanted = set()
     for word in filter(None, (nfc(str(word)).strip().replace("\\", "/").casefold() for word in words)):

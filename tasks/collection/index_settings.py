@@ -68,9 +68,8 @@ class IndexSettings(Parameters):
     def to_json(self) -> dict[str, Any]:
         """Return the settings with one spelling for each value, so that only a real change makes a release."""
         lists = {name: list(getattr(self, name) or ()) or None for name in ("include", "exclude", "text_columns")}
-        return (
-            asdict(self) | lists | {"max_megabytes": float(self.max_megabytes), "max_seconds": float(self.max_seconds)}
-        )
+        limits = {"max_megabytes": float(self.max_megabytes), "max_seconds": float(self.max_seconds)}
+        return asdict(self) | lists | limits
 
 
 def _sheet_within(source: str | None, sheet: str | None) -> list[str]:

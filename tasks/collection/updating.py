@@ -89,6 +89,7 @@ def update(
     _report(ctx, aside, facts, partly_read, file_news.sections(listed))
     kept = {name: [ref for ref in refs if ref.value["rows"]] for name, refs in shared.items()}
     pending = {entry.key for entry in fresh if entry.reason in (inventory.CHANGING, inventory.NOT_TRANSCRIBED)}
+    is_same = base and files == list(old.values()) and (kept, settings) == (before["layers"], before["settings"])
     return facts | {
         "layers": kept,
         "settings": settings,
@@ -100,9 +101,7 @@ def update(
         "partly_read": partly_read,
         "awaits_tools": any(missing_tools.awaited_by(entry, notes) for entry in files),
         "stored": sum(len(shard.key) for shard in passages),
-        "same": bool(
-            base and files == list(old.values()) and (kept, settings) == (before["layers"], before["settings"])
-        ),
+        "same": bool(is_same),
     }
 
 

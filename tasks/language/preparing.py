@@ -79,6 +79,7 @@ def prepare(
 
     lengths = [len(example["input_ids"]) for example in examples]
     sizes = config.get_text_config()
+    worded = {"prompt": wording.template(prompt) if prompt or prompt_column else None, "column": prompt_column}
     return {
         "examples": len(examples),
         "tokens": sum(lengths),
@@ -92,8 +93,7 @@ def prepare(
         "has_template": tokenizer.chat_template != loading.PLAIN_TEMPLATE,
         "files": records.require_tables(ctx, source, bool(form.columns()))[:20],
         "remarks": records.first_remarks(remarks),
-        "tuned_for": {"prompt": wording.template(prompt) if prompt or prompt_column else None, "column": prompt_column}
-        | _habits(taught),
+        "tuned_for": worded | _habits(taught),
     }
 
 

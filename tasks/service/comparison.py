@@ -34,6 +34,7 @@ def compare_served(ctx: Context, prompts: Ref, main: dict[str, Any], candidate: 
     tables.write(ctx.out / "answers.parquet", pa.table({"place": places, "reference": references, **answers}))
 
     def rows(role: str) -> list[dict[str, Any]]:
+        """Return one model's answers as `text_measures` takes them. A server gives no loss, so that is a dummy."""
         pairs = zip(answers[role], references, strict=True)
         return [{"answer": answer, "references": [reference], "loss": 0, "tokens": 1} for answer, reference in pairs]
 
@@ -47,6 +48,7 @@ def compare_served(ctx: Context, prompts: Ref, main: dict[str, Any], candidate: 
 
 
 def read(ctx: Context, prompts: Ref) -> list[Chat]:
+    """Return the chats that are the test prompts. Refuse a source that has none, or more than `MOST_PROMPTS`."""
     recorded = chats.read(ctx, prompts, Form())
     if not 0 < len(recorded) <= MOST_PROMPTS:
         raise Refused(f"The test prompts are {len(recorded):,} chats. Give between 1 and {MOST_PROMPTS:,}.")
@@ -56,10 +58,9 @@ def read(ctx: Context, prompts: Ref) -> list[Chat]:
 def _answer(server: InferenceServer, client: Any, chat: Chat) -> str:
     """Return a model's answer to a chat's last question. A question that it rejects has an empty answer."""
     messages = [{"role": turn["role"], "content": turn["content"]} for turn in chat.messages[:-1]]
+    body = {"messages": messages, "temperature": 0, "max_tokens": _MOST_TOKENS}
     try:
-        reply = server.post(
-            client, "chat/completions", {"messages": messages, "temperature": 0, "max_tokens": _MOST_TOKENS}
-        )
+        reply = server.post(client, "chat/completions", body)
     except Rejected:
         return ""
     text = reply.json()["choices"][0]["message"].get("content") or ""

@@ -8,7 +8,7 @@ from typing import Any
 Body = dict[str, Any]
 _TOKENS_OF_A_TEMPLATE = 32  # What a chat template adds at most, besides a few for each message.
 _TOKENS_OF_A_TURN = 8
-_MARK = "\ue000"
+_MARK = "\ue000"  # This stands for a message's text, so that its place in a template's output can be found.
 
 
 class BadRequest(Exception):
@@ -61,13 +61,13 @@ def for_transformers(path: str, body: Body) -> Body:
     if body.get("tool_choice") not in (None, "auto", "none"):
         raise BadRequest("This model's runtime, transformers, cannot be made to call a tool. Give tool_choice auto.")
     wanted: Any = body.get("response_format") or (body.get("text") or {}).get("format") or {}
-    schema = (
-        {"type": "object"} if wanted.get("type") == "json_object" else wanted.get("json_schema", wanted).get("schema")
-    )
+    if wanted.get("type") == "json_object":
+        schema = {"type": "object"}
+    else:
+        schema = wanted.get("json_schema", wanted).get("schema")
     extras: Body = {"arno_adapter": str(body.get("model")).partition(":")[2], "arno_schema": json.dumps(schema)}
-    if body.get("temperature"):  # It would sample only if the model's own settings say so.
+    if body.get("temperature"):  # Otherwise transformers samples only if the model's own settings say so.
         extras["do_sample"] = True
     left_out = ("model", "tools") if body.get("tool_choice") == "none" else ("model",)
-    return {name: part for name, part in body.items() if name not in left_out} | {
-        "generation_config": json.dumps(extras)
-    }
+    kept = {name: part for name, part in body.items() if name not in left_out}
+    return kept | {"generation_config": json.dumps(extras)}

@@ -39,6 +39,7 @@ def answer(model: Any, body: dict[str, Any]) -> dict[str, Any]:
 
 
 def main(order: dict[str, Any]) -> None:
+    """Load the model that `order` names, and answer requests at the order's socket until this process is ended."""
     precision = "float32" if order["precision"] == "auto" else order["precision"]
     model = embedding_models.load(Path(order["weights"]), "cuda" if order["gpus"] else "cpu", precision)
     one_at_a_time = ThreadPoolExecutor(1)
@@ -46,9 +47,8 @@ def main(order: dict[str, Any]) -> None:
     async def embeddings(request: web.Request) -> web.Response:
         body = await request.json()
         try:
-            return web.json_response(
-                await asyncio.get_running_loop().run_in_executor(one_at_a_time, answer, model, body)
-            )
+            vectors = await asyncio.get_running_loop().run_in_executor(one_at_a_time, answer, model, body)
+            return web.json_response(vectors)
         except BadRequest as error:
             return web.json_response({"error": {"message": str(error), "type": "invalid_request_error"}}, status=400)
 

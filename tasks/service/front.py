@@ -16,12 +16,13 @@ from arno.tasks.service.dialects import BadRequest
 from arno.tasks.service.runtimes import Launch
 
 _IDLE_SECONDS = 1.5
-_PROMPT_CHUNKS = 8
+_UNDELAYED_CHUNKS = 8
 _GATHERING_SECONDS = 0.05
-_PLACES = ("url", "path", "image", "video", "audio", "image_url", "video_url", "audio_url", "file_url")
+_ADDRESS_FIELDS = ("url", "path", "image", "video", "audio", "image_url", "video_url", "audio_url", "file_url")
 
 
 def refusal(status: int, message: str) -> web.Response:
+    """Return an error in the form that OpenAI's clients expect."""
     kind = "invalid_request_error" if status < 500 else "server_error"
     return web.json_response({"error": {"message": message, "type": kind}}, status=status)
 
@@ -35,7 +36,7 @@ async def _gathered(stream: aiohttp.StreamReader) -> AsyncIterator[bytes]:
     async for chunk in stream.iter_any():
         yield chunk
         count += 1
-        if count >= _PROMPT_CHUNKS:
+        if count >= _UNDELAYED_CHUNKS:
             with suppress(TimeoutError):
                 await asyncio.wait_for(stream.wait_eof(), _GATHERING_SECONDS)
 
@@ -51,10 +52,10 @@ def _other_than_openai(error: bytes) -> str | None:
 
 
 def _require_messages(request: dict[str, Any]) -> None:
+    """Raise BadRequest unless the request has a list of one or more messages, each with a role."""
     messages = request.get("messages")
-    if not (
-        isinstance(messages, list) and messages and all(isinstance(each, dict) and "role" in each for each in messages)
-    ):
+    have_roles = isinstance(messages, list) and all(isinstance(each, dict) and "role" in each for each in messages)
+    if not (messages and have_roles):
         raise BadRequest('messages must be a list, as in [{"role": "user", "content": "Hello"}].')
 
 
@@ -67,12 +68,14 @@ def _refuse_addresses(request: dict[str, Any]) -> None:
         part = parts.pop()
         if isinstance(part, dict) and part.get("type") != "tool_use":
             for name, given in part.items():
-                if name in _PLACES and isinstance(given, str) and not given.startswith("data:"):
+                if name in _ADDRESS_FIELDS and isinstance(given, str) and not given.startswith("data:"):
                     raise BadRequest("Send a picture or a recording within the request, as a data: URL.")
                 parts += given if isinstance(given, list) else [given]
 
 
 class Front:
+    """Stands between a replica's callers and its runtime, and notes whether the runtime is busy and is answering."""
+
     def __init__(self, launch: Launch, session: aiohttp.ClientSession, registration: Registration) -> None:
         self.launch = launch
         self.session = session
@@ -92,7 +95,10 @@ class Front:
         self.is_suspect = False
 
     def post(self, path: str, body: bytes) -> Any:
-        """Return the context of a request to the runtime."""
+        """Check and adapt a request, and return the context manager that sends it to the runtime.
+
+        Raise BadRequest if the request may not be passed on.
+        """
         request = json.loads(body)
         if path in ("/v1/chat/completions", "/v1/messages"):
             _require_messages(request)
@@ -102,6 +108,7 @@ class Front:
         return self.session.post(path, data=body)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        """Answer one caller's request, by refusing it or by passing it on to the runtime."""
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
         if not (self.registration.knows(token) or await asyncio.to_thread(self.registration.admits, token)):
             return refusal(401, "A replica answers only its service's own callers. Use the portal's /v1.")
@@ -152,6 +159,7 @@ class Front:
             return refusal(502, "The runtime did not answer.")
 
     def _note_status(self, status: int) -> None:
+        """Count a good answer as progress and a server's error as suspect. A caller's mistake counts as neither."""
         if status < 400:
             self.note_progress()
         elif status >= 500:

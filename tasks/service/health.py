@@ -11,9 +11,12 @@ from arno.tasks.service.front import Front
 
 QUIET_SECONDS = 30  # A runtime that has answered nothing for this long is asked for one token.
 _MOST_FAILURES = 3
+_POLL_SECONDS = 0.25
 
 
 class Health:
+    """Watches a replica's runtime, by sending the smallest possible request through the front."""
+
     def __init__(self, front: Front, service: str, kind: str, stall_seconds: float) -> None:
         self.front = front
         self.stall_seconds = stall_seconds
@@ -34,22 +37,25 @@ class Health:
 
     async def until_ready(self) -> None:
         """Wait, however long the model takes to load, until the runtime answers. Raise if it answers with errors."""
-        failures = refusals = 0
+        failures = 0
+        denials = 0
         while True:
             status, said = await self._ask()
             if status == 200:
                 return
-            refusals += status == 404  # While it starts, a runtime may deny that it has the model.
-            failures += status not in (0, 404, 502, 503)
-            if failures >= _MOST_FAILURES or refusals * 0.25 > self.stall_seconds:
+            if status == 404:  # While it starts, a runtime may deny that it has the model.
+                denials += 1
+            elif status not in (0, 502, 503):
+                failures += 1
+            if failures >= _MOST_FAILURES or denials * _POLL_SECONDS > self.stall_seconds:
                 raise ArnoError(f"{self.front.launch.name} cannot answer a first request. Status {status}: {said}")
-            await asyncio.sleep(0.25)
+            await asyncio.sleep(_POLL_SECONDS)
 
     async def watch(self) -> None:
         """Raise an error once the runtime has failed several times in a row, or has answered nothing for too long."""
         failures = 0
         while failures < _MOST_FAILURES:
-            await asyncio.sleep(0.25)
+            await asyncio.sleep(_POLL_SECONDS)
             quiet_seconds = time.monotonic() - self.front.last_progress
             if self.front.is_suspect or quiet_seconds > min(QUIET_SECONDS, self.stall_seconds / 2):
                 failures = 0 if await self._answers() else failures + 1
@@ -62,7 +68,7 @@ class Health:
         asked = time.monotonic()
         asking = asyncio.ensure_future(self._ask())
         try:
-            while not (await asyncio.wait([asking], timeout=0.25))[0]:
+            while not (await asyncio.wait([asking], timeout=_POLL_SECONDS))[0]:
                 if time.monotonic() - max(asked, self.front.last_progress) > self.stall_seconds:
                     raise ArnoError(f"{self.front.launch.name} has answered nothing for {self.stall_seconds:g} s.")
         finally:

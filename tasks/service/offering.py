@@ -13,6 +13,7 @@ from arno.models.inference_server import of_service
 from arno.services import Objective, ServedModel, ServicePlan
 from arno.tasks.service import service_needs
 from arno.tasks.shared import models
+from arno.tasks.shared.parameters import setting_names
 from arno.values import Level, is_name
 
 
@@ -37,13 +38,14 @@ class ServiceChoices:
     def among(cls, given: dict[str, Any], earlier: ServicePlan | None, reset: list[str] | None) -> "ServiceChoices":
         """Return the choices among a flow's parameters, laid over those of the last start that are not in `reset`."""
         names = [field.name for field in fields(cls)]
-        forgotten = _as_names(reset)
+        forgotten = setting_names(reset)
         if unknown := sorted(forgotten - {*names, "test_prompts"}):
             raise Refused(f"--reset cannot take {unknown[0]}. It takes: {', '.join(names)}, test_prompts.")
         kept: dict[str, Any] = {
             name: choice for name, choice in (earlier.settings if earlier else {}).items() if name not in forgotten
         }
-        return cls(**kept | {name: given[name] for name in names if given.get(name) is not None})
+        changes = {name: given[name] for name in names if given.get(name) is not None}
+        return cls(**kept | changes)
 
     def for_plan(self, model: ServedModel) -> dict[str, Any]:
         """Return the fields of a service's plan that these choices set."""
@@ -80,7 +82,8 @@ def served_model(given: str | None, choices: ServiceChoices, earlier: ServicePla
         if name in adapters:
             raise Refused(f"Two adapters are named {name}. Name one yourself, as in --adapters other={word}")
         adapters[name] = adapter
-        releases += [of_release] if of_release else []
+        if of_release:
+            releases.append(of_release)
     config = service_needs.config_of(weights)
     files = spare_weights.files_without(weights)
     kind = service_needs.kind_of(config, {file.path.removeprefix(f"{weights.subpath}/") for file in files})
@@ -127,11 +130,7 @@ def _adapter(word: str, base: Ref) -> tuple[str, Ref, str | None]:
 
 def kept_prompts(earlier: ServicePlan | None, reset: list[str] | None) -> Ref | None:
     """Return the test prompts of a service's last start, unless they are among the settings to reset."""
-    return earlier.test_prompts if earlier and "test_prompts" not in _as_names(reset) else None
-
-
-def _as_names(flags: list[str] | None) -> set[str]:
-    return {word.removeprefix("--").replace("-", "_") for word in flags or ()}
+    return earlier.test_prompts if earlier and "test_prompts" not in setting_names(reset) else None
 
 
 def steps() -> Any:

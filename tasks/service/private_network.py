@@ -38,6 +38,7 @@ def _die_with_parent() -> None:
 
 
 async def _pour(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
+    """Copy bytes from `source` to `sink` until either side ends, and then close `sink`."""
     with suppress(OSError):
         while data := await source.read(2**16):
             sink.write(data)

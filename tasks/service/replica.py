@@ -57,6 +57,7 @@ class _Output:
         self.errors: deque[str] = deque(maxlen=3)
 
     async def follow(self, stream: asyncio.StreamReader) -> None:
+        """Read the runtime's output until it ends. Print it, or with `is_private` keep only the names of errors."""
         while data := await stream.read(2**16):
             text = data.decode(errors="replace")
             if self.is_private:
@@ -66,6 +67,7 @@ class _Output:
                 self.last_lines += filter(str.strip, text.splitlines())
 
     def last_words(self) -> str:
+        """Return what may be told of the end of the runtime's output, for the message of a failure."""
         if self.is_private:
             return f"Its last errors were: {', '.join(self.errors)}." if self.errors else ""
         return "\n".join(["It printed:", *self.last_lines])
@@ -93,7 +95,9 @@ async def _serve(order: dict[str, Any], setting: Setting, launch: Launch, scratc
     output = _Output()
     endpoints: list[Endpoint] = []
     connector = aiohttp.TCPConnector(limit=0) if launch.port else aiohttp.UnixConnector(str(setting.socket), limit=0)
-    headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {launch.key}"} if launch.key else {})
+    headers = {"Content-Type": "application/json"}
+    if launch.key:
+        headers["Authorization"] = f"Bearer {launch.key}"
     session = aiohttp.ClientSession(
         f"http://127.0.0.1:{launch.port or 80}", connector=connector, headers=headers, timeout=aiohttp.ClientTimeout()
     )
@@ -101,6 +105,7 @@ async def _serve(order: dict[str, Any], setting: Setting, launch: Launch, scratc
     health = Health(front, setting.service, setting.kind, order["stall_seconds"])
 
     async def watch_the_process() -> None:
+        """Wait for the runtime's process to end, and raise an error unless the replica was told to stop."""
         assert process.stdout
         following = asyncio.ensure_future(output.follow(process.stdout))
         while process.returncode is None:  # `wait` would also wait for its children, which hold the same pipe.
@@ -110,6 +115,7 @@ async def _serve(order: dict[str, Any], setting: Setting, launch: Launch, scratc
             raise ArnoError(f"{launch.name} ended with status {process.returncode}. {output.last_words()}".strip())
 
     async def answer() -> None:
+        """Start taking requests once the runtime is ready, and raise an error when it no longer answers."""
         await health.until_ready()
         output.is_private = True
         endpoints.append(await _listen(front.handle, setting.folder, order["is_only_for_this_machine"], stack))
@@ -117,10 +123,11 @@ async def _serve(order: dict[str, Any], setting: Setting, launch: Launch, scratc
         await health.watch()
 
     async def announce() -> None:
+        """Keep the replica's note up to date, until it is told to stop and its open requests are answered."""
         while not (is_told_to_stop.is_set() and not front.open_requests):
             front.is_closing = is_told_to_stop.is_set()
             endpoint = None if front.is_closing else next(iter(endpoints), None)
-            with suppress(ArnoError, OSError):  # It goes on answering while the storage is away.
+            with suppress(ArnoError, OSError):  # The replica goes on answering while the storage is away.
                 await asyncio.to_thread(registration.announce, endpoint, front.is_idle)
             await asyncio.sleep(0.2)
 

@@ -38,7 +38,7 @@ class Setting:
     folder: Path  # Only this user can enter it.
     has_private_loopback: bool
     runtime: dict[str, Any]  # The site's `[runtimes.NAME]`, with the name.
-    nodes: int = 1  # Its GPUs are shared out among so many.
+    nodes: int = 1  # The replica's `gpus` are spread over so many nodes.
 
     @property
     def socket(self) -> Path:
@@ -92,7 +92,8 @@ def _across_nodes(name: str, setting: Setting) -> Launch:
             "Install vLLM there, give a lower --precision, or choose a target with more GPUs in one node."
         )
     gpus = max(setting.gpus, setting.nodes)  # Nominal GPUs count as none.
-    alone = _vllm(replace(setting, gpus=gpus, cache_bytes=setting.cache_bytes // gpus))  # It counts the cache by GPU.
+    cache_on_a_gpu = setting.cache_bytes // gpus  # vLLM takes the size of the cache for each GPU.
+    alone = _vllm(replace(setting, gpus=gpus, cache_bytes=cache_on_a_gpu))
     command = [sys.executable, "-P", "-m", "arno.tasks.service.with_ray", *alone.command]
     variables = {"VLLM_NO_USAGE_STATS": "1"}  # The launcher gives each node its own VLLM_HOST_IP.
     return Launch("vllm", [*command, "--distributed-executor-backend", "ray"], variables)
@@ -112,7 +113,8 @@ def _vllm(setting: Setting) -> Launch:
     }[setting.precision]
     if setting.gpu_share:  # vLLM would take nine tenths of all the machine's memory for its cache.
         command += ["--gpu-memory-utilization", f"{setting.gpu_share:.3f}"]
-        command += ["--kv-cache-memory-bytes", setting.cache_bytes] if setting.cache_bytes else []
+        if setting.cache_bytes:
+            command += ["--kv-cache-memory-bytes", setting.cache_bytes]
     if setting.adapters:
         ranks = [json.loads((path / "adapter_config.json").read_bytes())["r"] for path in setting.adapters.values()]
         rank = next((size for size in (8, 16, 32, 64, 128, 256) if size >= max(ranks)), 512)
@@ -124,24 +126,9 @@ def _vllm(setting: Setting) -> Launch:
 
 def _llama_cpp(setting: Setting) -> Launch:
     command: list[object] = [setting.program("llama-server"), "--model", setting.gguf, "--host", setting.socket]
-    command += [
-        "--alias",
-        setting.service,
-        "--jinja",
-        "--no-webui",
-        "--no-slots",
-        "--offline",
-        "--threads",
-        setting.cpus,
-    ]
-    command += [
-        "--parallel",
-        setting.whole_slots,
-        "--ctx-size",
-        setting.context * setting.whole_slots,
-        "--cache-ram",
-        0,
-    ]
+    command += ["--alias", setting.service, "--jinja", "--no-webui", "--no-slots", "--offline"]
+    command += ["--threads", setting.cpus, "--parallel", setting.whole_slots]
+    command += ["--ctx-size", setting.context * setting.whole_slots, "--cache-ram", 0]
     command += ["--gpu-layers", 999 if setting.gpus else 0, *setting.runtime["options"]]
     return Launch("llama.cpp", command)
 
@@ -159,12 +146,12 @@ def _ollama(setting: Setting) -> Launch:
         "OLLAMA_KEEP_ALIVE": "-1",
         "OLLAMA_NO_CLOUD": "1",
     }
+    # The script starts the server, waits until it answers, and gives it the model under the name "served".
     script = '"$0" serve & until "$0" list >/dev/null 2>&1; do kill -0 $! || exit; sleep 0.2; done; '
     script += '"$0" create served --file "$1" >/dev/null 2>create.log || { tail -c 1000 create.log; exit 1; }; wait $!'
     command = ["bash", "-c", script, program, setting.folder / "Modelfile"]
-    return _at_port(
-        "ollama", setting, command, variables, port, adapt=dialects.for_ollama(setting.weights, setting.context)
-    )
+    adapt = dialects.for_ollama(setting.weights, setting.context)
+    return _at_port("ollama", setting, command, variables, port, adapt=adapt)
 
 
 def _transformers(setting: Setting) -> Launch:
@@ -181,9 +168,8 @@ def _transformers(setting: Setting) -> Launch:
     # A worker may have Arno on its path and not installed.
     variables = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OMP_NUM_THREADS": str(setting.cpus)}
     command = [sys.executable, "-P", "-m", f"arno.tasks.service.{module}", json.dumps(order)]
-    return Launch(
-        "transformers", command, variables, adapt=dialects.for_transformers if setting.kind == "chat" else None
-    )
+    adapt = dialects.for_transformers if setting.kind == "chat" else None
+    return Launch("transformers", command, variables, adapt=adapt)
 
 
 def _of_the_site(name: str, setting: Setting) -> Launch:

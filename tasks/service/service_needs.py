@@ -21,6 +21,8 @@ _CACHE_SHARE = 0.5  # The slots are seldom all full, and a runtime with a paged 
 
 @dataclass(frozen=True)
 class Sizing:
+    """The size of one replica. `slots` is the number of requests that it works on at the same time."""
+
     kind: ModelKind
     context: int
     slots: int
@@ -58,24 +60,27 @@ def sizing(
         raise Refused(f"--context is {context:,}, and the model can attend to {window:,} tokens.")
     context = context or min(window or USUAL_CONTEXT, USUAL_CONTEXT)
     parameters = stored / _STORED_BYTES.get(config.get("dtype") or config.get("torch_dtype") or "float32", 2)
-    weights = (
-        stored if precision == "auto" or "quantization_config" in config else parameters * _SERVED_BYTES[precision]
-    )
-    a_slot = _cache_of_a_token(config, precision) * context if kind == "chat" else 0
-    gpus = 2 ** math.ceil(math.log2(max(1, (_WORKING_ROOM * weights + a_slot) / ONE_GPU)))
+    is_served_as_stored = precision == "auto" or "quantization_config" in config
+    weights = stored if is_served_as_stored else parameters * _SERVED_BYTES[precision]
+    slot_bytes = _cache_of_a_token(config, precision) * context if kind == "chat" else 0
+    gpus = 2 ** math.ceil(math.log2(max(1, (_WORKING_ROOM * weights + slot_bytes) / ONE_GPU)))
     # More people are served by more replicas, and not by more GPUs for one.
-    fitting = int((gpus * ONE_GPU - _WORKING_ROOM * weights) // (_CACHE_SHARE * a_slot)) if a_slot else MOST_SLOTS
-    slots = max(1, min(max(2, math.ceil(users / PEOPLE_A_REQUEST)), MOST_SLOTS, fitting))
-    cache = a_slot * whole_slots(slots)
+    room_for_cache = gpus * ONE_GPU - _WORKING_ROOM * weights
+    fitting = int(room_for_cache // (_CACHE_SHARE * slot_bytes)) if slot_bytes else MOST_SLOTS
+    wanted = max(2, math.ceil(users / PEOPLE_A_REQUEST))
+    slots = max(1, min(wanted, MOST_SLOTS, fitting))
+    cache = slot_bytes * whole_slots(slots)
     on_gpus = int(_WORKING_ROOM * weights + cache)
+    may_run_on_cpus = on_gpus <= ONE_GPU / 4
+    in_main_memory = on_gpus if may_run_on_cpus else min(on_gpus, 4 * GB)
     needs = Needs(
-        memory=2 * GB + min(on_gpus, 4 * GB) if on_gpus > ONE_GPU / 4 else 2 * GB + on_gpus,
+        memory=2 * GB + in_main_memory,
         gpus=gpus,
         gpu_memory=2 * GB + on_gpus // gpus,
-        cpu_ok=on_gpus <= ONE_GPU / 4,
+        cpu_ok=may_run_on_cpus,
         users=users,
         interactive=True,
-        resumable=True,  # Its successor goes on for it, so no time limit bars it.
+        resumable=True,  # Another replica takes over from this one, so a target's time limit is no obstacle.
         shares_cores=True,
     )
     return Sizing(kind, context, slots, cache, needs)

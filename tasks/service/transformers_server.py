@@ -79,6 +79,8 @@ class Loader(ModelLoader):
 
 
 class ServeAtSocket(Serve):
+    """`transformers serve` with this module's `Loader`, listening at a Unix socket in place of a port."""
+
     def __init__(self, order: dict[str, Any]) -> None:
         self.order = order
         precision = order["precision"]

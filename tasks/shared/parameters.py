@@ -8,6 +8,11 @@ from arno import Refused
 from arno.errors import choices
 
 
+def setting_names(flags: Iterable[str] | None) -> set[str]:
+    """Return the names of the settings that the words of `--reset` stand for, such as `keep_days` for `keep-days`."""
+    return {word.removeprefix("--").replace("-", "_") for word in flags or ()}
+
+
 @dataclass(frozen=True)
 class Parameters:
     """A flow's parameters as one value. The fields of a subclass are named as the parameters of its flow."""

@@ -82,7 +82,9 @@ class _Omissions:
         node = self.statements[number]
         assert isinstance(error, ModuleNotFoundError)
         is_import = isinstance(node, ast.Import | ast.ImportFrom)
-        if not error.name or not (is_import or (isinstance(error, LibraryAbsent) and self._changes_nothing_else(node))):
+        if not error.name:
+            raise error
+        if not is_import and not (isinstance(error, LibraryAbsent) and self._changes_nothing_else(node)):
             raise error
         if isinstance(node, ast.Expr) and _may_set_up_others(error.name):
             file = os.path.basename(self.variables.get("__file__", "the flow's file"))
@@ -172,10 +174,12 @@ def _may_be_left_out(node: ast.stmt) -> bool:
 
 def _one_import_each(node: ast.stmt) -> Iterator[ast.stmt]:
     """Yield `import a` and `import b` for `import a, b`, and any other statement as it is."""
-    for alias in node.names if isinstance(node, ast.Import) else [None]:
+    if not isinstance(node, ast.Import):
+        yield node
+        return
+    for alias in node.names:
         single = copy.copy(node)
-        if alias and isinstance(single, ast.Import):
-            single.names = [alias]
+        single.names = [alias]
         yield single
 
 
@@ -206,10 +210,11 @@ def compiled(source: bytes, file: str, variables: dict[str, Any]) -> CodeType:
     """Compile a module that is to run with the globals `variables`, to which this adds what the code needs.
 
     If `tolerate_in` covers the file and a library that it imports is missing, the statements are rewritten so that
-    those which need the library can be left out. A source that declares packages ends the wait that `once_declared`
-    began.
+    those which need the library can be left out. If `tolerate_in` was given `once_declared`, no module is rewritten
+    before the first one whose source declares packages.
     """
-    # `exec` would give the module the caller's built-ins, and those of a worker that came along import its libraries.
+    # `exec` would give the module the caller's built-ins. In a worker that came along with the step, those would
+    # import the worker's private copies of libraries.
     variables["__builtins__"] = vars(builtins)
     if _DECLARES_PACKAGES.search(source):
         _finder.awaits_packages = False

@@ -31,7 +31,7 @@ def needed(
     `may_be_kept` accepts are returned.
     """
     files = [*declared, *filter(may_be_kept, _own_files(words))]
-    for file in files:
+    for file in files:  # The list grows meanwhile, so a script that another script names is searched too.
         if file.stat().st_size < _LONGEST_SCRIPT and _is_shell_script(file, project.read(file).data):
             lines = project.read(file).data.decode(errors="replace").splitlines()
             named = _own_files(line for line in lines if line[:1] != "#")

@@ -21,7 +21,7 @@ _GUESSABLE = (
 )
 _WESTERN_ODDS = 3  # Another encoding must fit this much better, since a few accents fit many encodings alike.
 _CHANCE_FIT = 0.01  # chardet gives about this much confidence to any encoding that merely decodes.
-_FEWEST_TO_DOUBT = 3  # bytes beyond ASCII
+_FEWEST_TO_DOUBT = 3  # With fewer bytes beyond ASCII than this, the user's choice of encoding is never doubted.
 _SAMPLE_BYTES = 200_000
 _PIECE = 2**20
 _BAD = "\udfff"  # No decoder gives this character, so it can stand for bytes that do not decode.
@@ -71,14 +71,17 @@ class Decoder:
         fit = _fit(file, unicode)
         legacy = (name for name in named if not name.startswith(("utf-8", "utf-16", "utf-32", "ascii")))
         if not fit.faults:
+            if fit.beyond_ascii:
+                return unicode, "replace"
             # These encodings write all their letters with the bytes of ASCII.
             disguised = (name for name in legacy if name.startswith(("iso2022", "utf-7", "hz")))
             fitting = (name for name in disguised if not _fit(file, name).faults)
-            return (next(fitting, unicode) if not fit.beyond_ascii else unicode), "replace"
+            return next(fitting, unicode), "replace"
         if unicode != "utf-8" or fit.beyond_ascii >= fit.faults or chosen == "utf-8":
             places = f"line {fit.line}" if fit.faults == 1 else f"{fit.faults:,} places, the first in line {fit.line}"
             self.remark(f"It was read as {unicode.upper().removesuffix('-SIG')}, with stray bytes in {places}.")
-            return unicode, _mending(next(legacy, _WESTERN)) if unicode.startswith("utf-8") else "replace"
+            handler = _mending(next(legacy, _WESTERN)) if unicode.startswith("utf-8") else "replace"
+            return unicode, handler
         for name in legacy:
             if not (fit := _fit(file, name)).faults:
                 if name != declared and (rival := _rival(file, name)):
@@ -184,6 +187,6 @@ def _likeliest(file: BinaryIO) -> str:
     best = guesses[0]["encoding"] or _WESTERN
     # Mac Roman has its accents where Windows has only rare signs, so there the two are not mistaken for each other.
     odds = 1 if best == "mac-roman" and re.search(rb"[\x80-\x9f]", sample) else _WESTERN_ODDS
-    return (
-        _WESTERN if _WESTERN in fits and odds * max(fits[_WESTERN], _CHANCE_FIT) >= guesses[0]["confidence"] else best
-    )
+    if _WESTERN in fits and odds * max(fits[_WESTERN], _CHANCE_FIT) >= guesses[0]["confidence"]:
+        return _WESTERN
+    return best

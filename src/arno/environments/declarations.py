@@ -133,9 +133,8 @@ def _header_of(script: Path) -> dict[str, Any]:
 
 def _add_project(declaration: Declaration, file: Path, table: dict[str, Any]) -> None:
     """Add the dependencies of a project or a script. `table` holds its keys, with those for tools under `tool`."""
-    if "dependencies" in table.get("dynamic", ()) or (
-        "poetry" in table.get("tool", {}) and "dependencies" not in table
-    ):
+    are_dynamic = "dependencies" in table.get("dynamic", ())
+    if are_dynamic or ("poetry" in table.get("tool", {}) and "dependencies" not in table):
         raise Refused(f"{file.name} does not list its packages under project.dependencies. Name a requirements.txt.")
     declaration.files.append(file)
     declaration.requires_python = ",".join(filter(None, [declaration.requires_python, table.get("requires-python")]))

@@ -13,7 +13,7 @@ from arno.environments.indexes import Indexes, without_addresses
 from arno.errors import Refused
 from arno.system import tls
 
-_PAUSES = (1, 4, 0)  # There is one pause after each try.
+_PAUSES = (1, 4, 0)  # A download is tried once for each of these, and a failure is followed by so many seconds.
 _client_lock = threading.Lock()
 _clients: list[httpx.Client] = []
 

@@ -85,7 +85,7 @@ class Resolution:
         faults: dict[Arch, str] = {}
         if not self.declaration.conda:
             return solved, faults
-        conda_solving.micromamba()
+        conda_solving.micromamba()  # A missing micromamba is refused here, and not noted as an architecture's fault.
         for arch in get_args(Arch):
             try:
                 solved[arch] = self._solve_conda(self.declaration.conda, arch)
@@ -282,8 +282,9 @@ def _checked_out(repository: dict[str, Any], work: Path) -> Path:
     """Clone a Git repository into a folder, and return the clone, which is at the locked commit."""
     clone = work / "source"
     cloning = ["git", "clone", "--quiet", "--", _location_of(repository), str(clone)]
+    checking_out = ["git", "-C", str(clone), "checkout", "--quiet", repository["commit-id"], "--"]
     updating = ["git", "-C", str(clone), "submodule", "update", "--quiet", "--init", "--recursive"]
-    for argv in (cloning, ["git", "-C", str(clone), "checkout", "--quiet", repository["commit-id"], "--"], updating):
+    for argv in (cloning, checking_out, updating):
         done = subprocess.run(argv, capture_output=True, errors="replace", stdin=subprocess.DEVNULL)
         if done.returncode:
             raise Refused(without_addresses(f"A package cannot be fetched with git: {done.stderr.strip()[-300:]}"))

@@ -32,9 +32,9 @@ def own_platform() -> Platform:
 def is_this_python(target: Target, env: str) -> bool:
     """Tell whether the jobs of a target's environment run in the very Python of this process."""
     settings = target.envs.get(env)
-    return target.here and (
-        not settings or (settings.python == sys.executable and not (settings.setup or settings.image))
-    )
+    if not target.here:
+        return False
+    return not settings or (settings.python == sys.executable and not (settings.setup or settings.image))
 
 
 class TargetNotes:

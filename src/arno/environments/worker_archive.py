@@ -78,9 +78,8 @@ def _files_of_libraries() -> Iterator[tuple[str, Path]]:
         for file in distribution.files or ():
             top = file.parts[0]
             is_compiled = file.suffix in (".so", ".pyc", ".pyi", ".pyx", ".pxd", ".c", ".cpp", ".h")
-            is_other_service = file.parts[:2] == ("botocore", "data") and len(file.parts) > 3
-            if is_other_service and file.parts[2] in _SERVICES:
-                is_other_service = False
+            describes_a_service = file.parts[:2] == ("botocore", "data") and len(file.parts) > 3
+            is_other_service = describes_a_service and file.parts[2] not in _SERVICES
             if not (is_compiled or is_other_service or top == ".." or top.endswith((".dist-info", ".pth"))):
                 yield f"{PRIVATE_PACKAGE}/{file}", Path(str(file.locate()))
 

@@ -32,8 +32,7 @@ def read(data: bytes, decoder: Decoder, remark: Remark) -> Document:
     """
     from striprtf.striprtf import remove_pict_groups
 
-    page = _CODE_PAGE.search(data)
-    encoding = f"cp{page[1].decode()}" if page else "mac-roman" if re.match(rb"\{\\rtf1?\\mac\b", data) else "cp1252"
+    encoding = _declared_encoding(data)
     if b"\\bin" in data:
         data = remove_pict_groups(data.decode("latin-1")).encode("latin-1")
     source = decoder.text(data.rstrip(b"\0\r\n") if data.startswith(b"{") else data, declared=encoding).lstrip()
@@ -58,6 +57,13 @@ def read(data: bytes, decoder: Decoder, remark: Remark) -> Document:
         return _text("{" + next(found, "}"), encoding)
 
     return Document(pages=((None, text),), metadata=properties.stated(stated("title"), stated("author").split(";")))
+
+
+def _declared_encoding(data: bytes) -> str:
+    """Return the encoding that an RTF file's header states, or else the one that Windows uses in the West."""
+    if page := _CODE_PAGE.search(data):
+        return f"cp{page[1].decode()}"
+    return "mac-roman" if re.match(rb"\{\\rtf1?\\mac\b", data) else "cp1252"
 
 
 def _with_symbols(source: str) -> str:

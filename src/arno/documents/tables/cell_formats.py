@@ -104,7 +104,9 @@ def _section_for(value: float, sections: list[list[str]]) -> tuple[list[str], bo
                 return section, value < 0 and "-" in "".join(map(_literal, section))
     if value < 0 and len(sections) > 1 and "@" not in sections[1]:
         return sections[1], True
-    return sections[2] if value == 0 and len(sections) > 2 else sections[0], False
+    if value == 0 and len(sections) > 2:
+        return sections[2], False
+    return sections[0], False
 
 
 def _written(size: float, tokens: list[str]) -> tuple[str, bool]:
@@ -119,9 +121,8 @@ def _written(size: float, tokens: list[str]) -> tuple[str, bool]:
     commas = [at for at, token in enumerate(tokens) if token == "," and at > places[0]]
     thousands = sum(at > places[-1] for at in commas)  # Each comma after the digits divides by a thousand.
     scaled = decimal.Decimal(str(size)).scaleb(2 * tokens.count("%") - 3 * thousands)
-    whole, _, fraction = f"{scaled.quantize(decimal.Decimal(1).scaleb(-len(decimals)), context=_EXACT):f}".partition(
-        "."
-    )
+    rounded = scaled.quantize(decimal.Decimal(1).scaleb(-len(decimals)), context=_EXACT)
+    whole, _, fraction = f"{rounded:f}".partition(".")
     least_digits = sum(tokens[at] == "0" for at in whole_places)
     whole = whole.lstrip("0").zfill(least_digits)
     if len(commas) > thousands:

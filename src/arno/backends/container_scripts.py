@@ -47,7 +47,8 @@ def _folders(job: Submission, target: Target) -> list[str]:
 
 def for_pyxis(image: str) -> str:
     """Return an image's name for Enroot, whose older versions take a digest only in the place of a tag."""
-    if not ((name := registry.parse(image)) and "@" in image):
+    name = registry.parse(image)
+    if not name or "@" not in image:
         return image
     host = "" if name.host == "docker.io" else f"{name.host}#"
     return f"{host}{name.path}:{name.version}"
@@ -138,7 +139,6 @@ def _stamp_image(image: str) -> list[str]:
 
 def _mount(path: str) -> str:
     """Return the option that mounts a path. Both runtimes read it as CSV, so the path may hold a comma or a colon."""
-    csv.writer(line := io.StringIO(), lineterminator="").writerow(
-        ["type=bind", f"source={path}", f"destination={path}"]
-    )
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(["type=bind", f"source={path}", f"destination={path}"])
     return f"--mount={line.getvalue()}"

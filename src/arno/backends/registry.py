@@ -140,9 +140,10 @@ def require_signed(name: ImageName, image: Image, key: str) -> None:
     said = ""
     if "://" not in key and not os.access(key, os.R_OK):
         raise Refused(f"The site's cosign_key, {key}, cannot be read.")
-    for is_new in ("false", "true"):
+    for new_format in ("false", "true"):
         for signed in dict.fromkeys((image.listed, image.pinned)):
-            command = ["cosign", "verify", f"--key={key}", "--private-infrastructure", f"--new-bundle-format={is_new}"]
+            command = ["cosign", "verify", f"--key={key}", "--private-infrastructure"]
+            command.append(f"--new-bundle-format={new_format}")
             try:
                 done = subprocess.run([*command, signed], capture_output=True, text=True, timeout=_COSIGN_SECONDS)
             except subprocess.TimeoutExpired:

@@ -30,7 +30,8 @@ class Connection:
         self.name = name
         self.words = words
         self.execute = execute
-        (folder := host.home() / "ssh").mkdir(parents=True, exist_ok=True, mode=0o700)
+        folder = host.home() / "ssh"
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         # The last denial is kept in a file, so that all of the user's commands observe the same pause.
         self.denied = folder / f"{hashlib.sha256(shlex.join(words).encode()).hexdigest()[:16]}.denied"
         self.denied_certificates = self.denied.with_suffix(".certificates")
@@ -43,7 +44,7 @@ class Connection:
 
     @cached_property
     def _socket(self) -> list[str]:
-        """The options for Arno's own control socket, or none if the user has a socket, which they would hide."""
+        """The options for Arno's control socket. There are none if the user has their own, or the path would not do."""
         has_own = re.search(r"(?m)^controlpath ", self._settings)
         folder = self.denied.parent
         fits = len(bytes(folder)) < 48 and " " not in str(folder)  # a socket's path holds about 104 bytes
@@ -60,18 +61,21 @@ class Connection:
                 raise self._login_needed(why)
             certificates = None if self.has_worked else self._certificates()  # They may be renewed during the try.
             done = self._run(script, stdin)
-            self.has_worked = has_logged_in = _MARK in done.stdout
+            has_logged_in = _MARK in done.stdout
+            self.has_worked = has_logged_in
             if has_logged_in:
                 self.denied.unlink(missing_ok=True)
             elif _DENIED.search(done.stderr):
                 self.denied_certificates.write_text("\n".join(certificates or self._certificates()))
-                self.denied.write_text(why := done.stderr.strip().splitlines()[-1])
+                why = done.stderr.strip().splitlines()[-1]
+                self.denied.write_text(why)
                 raise self._login_needed(why)
         if done.returncode == 255 or not has_logged_in:
             last_words = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
             raise Away(f"ssh to {self.name} failed: {last_words}")
         # Before the marks come the banner, and whatever the user's start-up files print.
-        done.stdout, done.stderr = done.stdout.partition(_MARK)[2], done.stderr.rpartition(_MARK)[2]
+        done.stdout = done.stdout.partition(_MARK)[2]
+        done.stderr = done.stderr.rpartition(_MARK)[2]
         return done
 
     def streaming_bash(self) -> list[str]:
@@ -79,16 +83,19 @@ class Connection:
 
         Raise as `run` does if the login does not work.
         """
-        if not (self.has_worked and self._is_open()):
-            self.run("true", "")
+        self._log_in()
         return ["ssh", *self._options, *self.words, "bash -s"]
 
     def relay(self, node: str, port: int, connection: socket.socket) -> None:
         """Join `connection` to a port of a node through the login node, until either side closes."""
-        if not (self.has_worked and self._is_open()):
-            self.run("true", "")  # This observes the pause after a denial, and opens the connection that is shared.
+        self._log_in()
         command = ["ssh", *self._options, "-W", f"{node}:{port}", *self.words]
         subprocess.run(command, stdin=connection.fileno(), stdout=connection.fileno(), stderr=subprocess.DEVNULL)
+
+    def _log_in(self) -> None:
+        """Open the shared connection unless it is open. Going through `run` observes the pause after a denial."""
+        if not (self.has_worked and self._is_open()):
+            self.run("true", "")
 
     @property
     def _options(self) -> list[str]:

@@ -137,7 +137,7 @@ def declassify(run: ActiveRun, ref: Any, to: str, reason: str) -> Ref:
         raise Refused("declassify takes a Ref, the lower sensitivity, and a reason for the approver.")
     if within(ref.sensitivity, level):
         raise Refused(f"{ref!r} is no more sensitive than {level} already.")
-    if not ref.digest:  # while planning
+    if not ref.digest:  # While planning, this is the result of a step that has not run.
         return Ref(f"{workspace.root(level)}/unknown", "")
     artifacts = workspace.artifacts
     storage = workspace.storage

@@ -1,4 +1,4 @@
-"""Numbering releases."""
+"""Publishing a release: numbering it, signing it and storing it."""
 
 import hashlib
 import logging

@@ -90,7 +90,7 @@ def round_trip(workspace: Workspace, level: Level) -> str:
     Return a line for the report. Raise SiteFault if the bytes differ, if the zone's bucket is versioned, or if what
     S3 wrote has other modes than the zone allows.
     """
-    direct = Storage(workspace.access.model_copy(update={"mounts": {}}))
+    direct = Storage(workspace.access.without_mounts())
     address = f"{workspace.root(level)}/checks/{secrets.token_hex(8)}"
     data = secrets.token_bytes(100_000)
     mount = workspace.access.mounted(address)

@@ -65,6 +65,10 @@ class Access(Value):
             require_audit=site.require_audit,
         )
 
+    def without_mounts(self) -> "Access":
+        """Return this access with no mounts, so that a bucket is reached through S3 itself."""
+        return self.model_copy(update={"mounts": {}})
+
     def root(self, level: Level) -> str:
         """Return this project's address in the zone of `level`, and refuse if the site has no such zone.
 

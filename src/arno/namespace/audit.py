@@ -157,8 +157,8 @@ class Trail:
     def record(self, event: Event, level: Level = "internal", series: Series = "work") -> None:
         """Sign an event and append it to a chain in the zone of `level`. Public events go to the internal zone.
 
-        `series` chooses between the chains of work and those of reads. The chain's head in this user's home is moved on
-        too.
+        `series` chooses among the chains of work, of reads and of requests to models. The chain's head in this user's
+        home is moved on too.
         """
         storage = self.storage
         machine = socket.gethostname()

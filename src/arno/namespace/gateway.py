@@ -10,9 +10,8 @@ class ServiceKey(StoredDocument):
     digest: str
     user: str
     groups: tuple[str, ...]  # The person's groups when the key was made.
-    service: (
-        str | None
-    )  # A member of the project made it for this service. None stands for all that the groups may use.
+    # The one service that a member of the project made the key for. None stands for all that the groups may use.
+    service: str | None
     issuer: str
     created: float
     expires: float

@@ -146,7 +146,7 @@ def keep_file(storage: Storage, file: Path, sha256: str) -> None:
     address = layout.package_file(root, sha256)
     size = file.stat().st_size
     if not storage.uri(address).startswith("/"):  # An object appears only once it is whole.
-        direct = Storage(storage.access.model_copy(update={"mounts": {}}))
+        direct = Storage(storage.access.without_mounts())
         direct.transfer(str(file), address, size)
         return
     draft = layout.package_file(root, f".{sha256}.{os.urandom(16).hex()}")

@@ -135,9 +135,7 @@ class Restrictions:
         A file that a lower zone has pinned too, such as a base model's tokenizer, is left out. So is a tiny one, since
         other files would have the same contents by chance.
         """
-        access = self._storage.access
-        pins = [*self._pins_in(access.root("internal")), *self._pins_in(access.root("public"))]
-        manifests = self._storage.each(lambda pin: Manifest.find(self._storage, pin.manifest), pins)
+        manifests = self._storage.each(lambda pin: Manifest.find(self._storage, pin.manifest), self._lower_pins())
         ordinary = {file.sha256 for manifest in manifests if manifest for file in manifest.files}
         self.add((), (file for file in files if file.size > _TINY_BYTES and file.sha256 not in ordinary))
 
@@ -218,7 +216,7 @@ class Restrictions:
             if manifest and manifest.location:  # A download is restricted only by association.
                 places.add(join(manifest.location, manifest.files[0].path if manifest.single else ""))
                 files += manifest.files
-        lower_pins = [*self._pins_in(access.root("internal")), *self._pins_in(access.root("public"))]
+        lower_pins = self._lower_pins()
         copies = (Manifest.find(self._storage, pin.manifest) for pin in lower_pins if self._storage.stat(pin.origin))
         declassified = {_hash_of_contents(file.sha256) for copy in copies if copy for file in copy.files}
         part = RestrictionsPart(
@@ -228,6 +226,11 @@ class Restrictions:
         )
         with suppress(PermissionError):  # For someone who may only read, the list stays in memory.
             self._store(part)
+
+    def _lower_pins(self) -> list[Folder]:
+        """Return the folder of each pin in the internal and the public zone."""
+        access = self._storage.access
+        return [*self._pins_in(access.root("internal")), *self._pins_in(access.root("public"))]
 
     def _pins_in(self, root: str) -> list[Folder]:
         """Return the folder of each pin in a zone. A zone that is closed to this user has none."""

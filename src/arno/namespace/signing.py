@@ -174,7 +174,7 @@ class Keyring:
 
     def secret_for(self, purpose: str) -> str:
         """Return a secret that only the holder of this user's private key can work out."""
-        assert self.signer  # This makes the key if the user has none.
+        _ = self.signer  # This makes the key if the user has none.
         return hmac.new(self.private_file.read_bytes(), purpose.encode(), "sha256").hexdigest()
 
     def person(self, key_id: str) -> str:

@@ -215,8 +215,8 @@ def pin(
     """Write the manifest and the stamps of a scanned location into the zone of `level`, and return the pin's Ref.
 
     With `copy_of`, which names where the files came from, the files are copied into the zone too. `is_listing` pins a
-    folder whose files may change. A file that is `barred`
-    raises `HoldsWithdrawn`, except in a listing, which sets the file aside.
+    folder whose files may change. A file that is `barred` raises `HoldsWithdrawn`, except in a listing, which sets the
+    file aside.
     """
     source = layout.source(storage.access.root(level), copy_of or found.location)
     withdrawn = [file for file in found.files if barred and file.sha256 in barred]

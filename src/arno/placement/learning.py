@@ -12,7 +12,7 @@ _MARGIN = 1.2
 _NOTABLE = 10**9  # below this a step fits anywhere, and its peak says little about the next run's
 _RECENT = 3
 _SMALL_INPUT = 10**6  # inputs below this are all alike
-_MOST_SHARED = 0.75  # of a machine's unified memory, for one step
+_MOST_SHARED = 0.75  # the largest part of a machine's unified memory that one step is given
 _FIELDS = ("memory", "gpu_memory", "minutes")
 
 

@@ -1,5 +1,6 @@
 """What a target has free, and what a step would take of it."""
 
+import math
 from dataclasses import dataclass, replace
 
 from arno.needs import Needs
@@ -47,9 +48,9 @@ class Share:
 def share(needs: Needs, target: Target) -> Share:
     """Return what a job with these needs would take of a target."""
     gpus = needs.gpus if target.gpus else 0
-    nodes = max(needs.nodes, -(-gpus // target.gpus) if gpus else 1)
-    per_node = -(-gpus // nodes)
-    cpus = max(needs.cpus, -(-(needs.ranks or 1) // nodes))
+    nodes = max(needs.nodes, math.ceil(gpus / target.gpus) if gpus else 1)
+    per_node = math.ceil(gpus / nodes)
+    cpus = max(needs.cpus, math.ceil((needs.ranks or 1) / nodes))
     memory = needs.memory + (needs.gpu_memory * per_node if target.unified_memory else 0)
     if not memory and target.traits.names_memory:  # Otherwise the job might be given a whole node's memory.
         memory = min(cpus * target.default_memory, target.memory)

@@ -1,5 +1,6 @@
 """Keep work local unless concurrency, memory, throughput or interconnect forces it out."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -20,9 +21,9 @@ class PlacementRequest:
     needs: Needs
     sensitivity: Level = "internal"
     env: str = "default"
-    on: str | None = None  # overrides preference, never what a target can or may do
+    on: str | None = None  # the target that was asked for, which must still be able and cleared to take the step
     barred: tuple[str, ...] = ()  # the targets that have shown that they cannot hold the step
-    balances: tuple[Balance, ...] = ()  # of the project's budgets
+    balances: tuple[Balance, ...] = ()  # how the project's budgets stand
     unserved: tuple[tuple[str, str], ...] = ()  # each target that the step avoids or its packages bar, with the reason
     moves: tuple[Move, ...] = ()  # what would have to be sent to each staged target
 
@@ -213,7 +214,8 @@ def _caveats(request: PlacementRequest, site: Site, name: str) -> list[str]:
     for balance in (each for each in request.balances if each.target == name):
         notes += filter(None, [balance.in_words(Rate.of_share(share(needs, target)), needs.minutes)])
     notes += target.ignored_needs(needs)
-    if target.nodes_per_switch and (switches := -(-share(needs, target).nodes // target.nodes_per_switch)) > 1:
+    switches = math.ceil(share(needs, target).nodes / target.nodes_per_switch) if target.nodes_per_switch else 1
+    if switches > 1:
         notes.append(f"it spans {'two switches' if switches == 2 else counted(switches, 'switch')}")
     if request.sensitivity == "restricted" and not request.on:
         freely = place(PlacementRequest(needs, "internal", request.env), site).target

@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
 
@@ -33,12 +33,13 @@ class KubernetesBackend:
         self._spans: dict[tuple[str, ...], str | None] = {}
 
     def submit(self, jobs: Sequence[Submission]) -> list[str | ArnoError]:
-        most = cache(lambda: capacity.quota_left(self._quotas(), self.settings.gpu_resource, if_unused=True))
+        whole_quota = cache(lambda: capacity.quota_left(self._quotas(), self.settings.gpu_resource, if_unused=True))
 
         def answer(job: Submission) -> str | ArnoError:
             try:
                 each = job.share.each
-                if not most().holds(Room(*(job.share.nodes * size for size in (each.cpus, each.memory, each.gpus)))):
+                nodes = job.share.nodes
+                if not whole_quota().holds(Room(nodes * each.cpus, nodes * each.memory, nodes * each.gpus)):
                     return Barred(f"The job is larger than the whole quota of the namespace {self.cluster.namespace}.")
                 return self._create(job)
             except (Away, Refused, Busy, Barred) as error:
@@ -205,18 +206,17 @@ class KubernetesBackend:
         Return False if the target names no queue, or if the user may not list queues. Raise `ClusterRejected` if the
         named queue does not exist.
         """
+        name = self.settings.queue
+        if not name:
+            return False
         which = kueue.API | {"plural": "localqueues"}
-        if (
-            self.settings.queue
-            and (queues := self.cluster.items("CustomObjectsApi", "list_namespaced_custom_object", **which)) is not None
-        ):
-            with suppress(StopIteration):
-                own = next(each for each in queues if each["metadata"]["name"] == self.settings.queue)
-                return bool(own.get("status", {}).get("pendingWorkloads"))
-            raise ClusterRejected(
-                404, f"the namespace {self.cluster.namespace} has no LocalQueue named {self.settings.queue}"
-            )
-        return False
+        queues = self.cluster.items("CustomObjectsApi", "list_namespaced_custom_object", **which)
+        if queues is None:
+            return False
+        for queue in queues:
+            if queue["metadata"]["name"] == name:
+                return bool(queue.get("status", {}).get("pendingWorkloads"))
+        raise ClusterRejected(404, f"the namespace {self.cluster.namespace} has no LocalQueue named {name}")
 
     def most_jobs(self) -> int:
         return _MOST_JOBS

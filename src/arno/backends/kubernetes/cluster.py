@@ -79,7 +79,8 @@ class Cluster:
         from urllib3.exceptions import HTTPError
 
         call = getattr(getattr(client, api)(connection), method)
-        arguments |= {"namespace": self.namespace} if "_namespaced_" in method else {}
+        if "_namespaced_" in method:
+            arguments["namespace"] = self.namespace
         try:
             answer = call(**arguments, _preload_content=False, _request_timeout=_TIMEOUT)
             status = answer.status

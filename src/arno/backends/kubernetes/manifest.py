@@ -111,13 +111,15 @@ def _container(job: Submission, target: KubernetesTarget) -> Json:
     gpus = int(room.gpus)
     script = "\n".join(shell.worker_lines(env, _arguments(job, target)))
     resources = {"cpu": str(int(room.cpus)), "memory": str(int(room.memory))}
-    resources |= {target.kubernetes.gpu_resource: str(gpus)} if gpus else {}
+    if gpus:
+        resources[target.kubernetes.gpu_resource] = str(gpus)
     disk = _disk_for(job, target)
     # The disk has no limit, since a step's own files may take any room, and a pod that passes its limit is evicted.
     requests = resources | ({"ephemeral-storage": str(disk)} if disk else {})
     claims = [{"name": claim.get("name")} for claim in target.kubernetes.pod.get("resourceClaims", ())]
     variables = {"HOME": _HOME, "USER": getpass.getuser(), "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(gpus)))}
-    variables |= {} if gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}  # an image may ask for all the node's GPUs
+    if not gpus:
+        variables["NVIDIA_VISIBLE_DEVICES"] = "void"  # An image may ask for all the node's GPUs.
     return {
         "name": "worker",
         "image": str(env.image).removeprefix("docker://").replace("#", "/"),

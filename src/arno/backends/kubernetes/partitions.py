@@ -10,6 +10,8 @@ from arno.backends.protocol import Barred, Busy
 from arno.placement.load import Share
 from arno.values import counted
 
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
 
 @dataclass(frozen=True)
 class Partitions:
@@ -63,11 +65,10 @@ def _sizes(nodes: list[Json], label: str) -> Counter[str]:
 
 def affinity(own_labels: dict[str, str], partitions: Partitions | None) -> Json:
     """Return the affinity of the pods that have `own_labels`: one to a node, and all in one of the partitions."""
-    required = "requiredDuringSchedulingIgnoredDuringExecution"
     siblings = {"labelSelector": {"matchLabels": own_labels}}
-    rules: Json = {"podAntiAffinity": {required: [siblings | {"topologyKey": "kubernetes.io/hostname"}]}}
+    rules: Json = {"podAntiAffinity": {_REQUIRED: [siblings | {"topologyKey": "kubernetes.io/hostname"}]}}
     if partitions:
-        rules["podAffinity"] = {required: [siblings | {"topologyKey": partitions.label}]}
+        rules["podAffinity"] = {_REQUIRED: [siblings | {"topologyKey": partitions.label}]}
     return rules
 
 
@@ -76,12 +77,11 @@ def confine(spec: Json, partitions: Partitions) -> Json:
 
     Otherwise the job's first pod might take a partition that has no room for the rest.
     """
-    required = "requiredDuringSchedulingIgnoredDuringExecution"
     rule = {"key": partitions.label, "operator": "In", "values": list(partitions.names)}
     of_nodes = spec["affinity"].get("nodeAffinity", {})
-    terms = of_nodes.get(required, {}).get("nodeSelectorTerms") or [{}]  # Any one of the terms suffices.
+    terms = of_nodes.get(_REQUIRED, {}).get("nodeSelectorTerms") or [{}]  # Any one of the terms suffices.
     narrowed = [term | {"matchExpressions": [*term.get("matchExpressions", ()), rule]} for term in terms]
-    of_nodes = of_nodes | {required: {"nodeSelectorTerms": narrowed}}
+    of_nodes = of_nodes | {_REQUIRED: {"nodeSelectorTerms": narrowed}}
     return spec | {"affinity": spec["affinity"] | {"nodeAffinity": of_nodes}}
 
 

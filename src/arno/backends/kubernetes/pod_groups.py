@@ -19,8 +19,9 @@ def index_of(pod: Json) -> int:
 def of_pods(name: str, pods: list[Json], around: states.Surroundings) -> JobState:
     """Return the state of a job from its pods, which are in order and start with the one that runs the step."""
     wanted = int(pods[0]["metadata"].get("annotations", {}).get(PODS_ANNOTATION, 1))
-    first, *others = each = [states.of_pod(name, pod, around) for pod in pods]
-    nodes = tuple(node for state in each for node in state.nodes)
+    pod_states = [states.of_pod(name, pod, around) for pod in pods]
+    first, *others = pod_states
+    nodes = tuple(node for state in pod_states for node in state.nodes)
     for other in others:  # The first pod's own end would only be a symptom of these.
         if other.ending == "barred" or other.status in _NEVER_STARTED:
             return replace(other, nodes=nodes)
@@ -28,7 +29,7 @@ def of_pods(name: str, pods: list[Json], around: states.Surroundings) -> JobStat
             return replace(other, nodes=nodes)
     if first.phase == "ended" or "deletionTimestamp" in pods[0]["metadata"]:
         return replace(first, nodes=nodes)
-    queued = next((state for state in each if state.phase == "queued"), None)
+    queued = next((state for state in pod_states if state.phase == "queued"), None)
     if 0 < len(nodes) < wanted and not any(state.phase == "ended" for state in others):
         detail = f"only {len(nodes)} of its {wanted} pods have a node"
         if max(map(states.seconds_on_a_node, pods)) > around.patience:  # It gives those nodes back, and queues anew.

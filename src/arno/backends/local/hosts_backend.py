@@ -37,8 +37,8 @@ class HostsBackend:
         self.name = name
         self.target = target
         self.hosts = {host: LocalBackend(host, target.of_host(host)) for host in target.hosts}
-        self._silent: dict[str, tuple[float, Away]] = {}
-        self._share_workdir: set[tuple[str, str]] = set()
+        self._silent: dict[str, tuple[float, Away]] = {}  # Until when each host is not asked, and its last error.
+        self._share_workdir: set[tuple[str, str]] = set()  # The pairs of hosts that are known to share the workdir.
 
     def _ask(self, method: str, arguments: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
         """Call a method of several hosts' ledgers at once. Return by host the answer, or the ArnoError in its place."""

@@ -20,16 +20,14 @@ from arno.worker.step_state import StepState
 
 class Actor:
     def __init__(self, context: type[StepState], job: Job, threads: int, gpu: str | None) -> None:
-        self.job = Job.create(
-            job.access, job.spec, "actor", job.neighbourhood
-        )  # The actor's node may share no folder with the job's node.
+        # The actor gets a job of its own, since its node may share no folder with the job's node.
+        self.job = Job.create(job.access, job.spec, "actor", job.neighbourhood)
         self.events = Events(self.job)
         self.job.unpack()
         prepare_process(context, self.job, threads, gpu)
 
     def ready(self) -> None:
         """Do nothing. The caller waits for this call to learn that the actor has started."""
-        pass
 
     def run(self, packed: bytes, name: str, item: Json) -> tuple[tuple[str, KeptItem | Outcome], list[tuple[str, Any]]]:
         """Run the pickled function on one item. Return what `run_item` gives, and the events since the last call."""
@@ -83,10 +81,11 @@ def on_ray(
             actor = pending.pop(finished)
             used.add(actor)
             if answer := ray.get(finished):
-                for kind, data in answer[1]:
+                result, events = answer
+                for kind, data in events:
                     job.emit(kind, data)
                 left -= 1
-                yield answer[0]
+                yield result
             if waiting:
                 pending[actor.run.remote(*waiting.pop())] = actor
     except ray.exceptions.RayError as error:

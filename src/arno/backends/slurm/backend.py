@@ -123,16 +123,16 @@ class SlurmBackend:
         base, index = sbatch.array_of(job.name)
         flags = sbatch.options(job, self.target)
         if job.share.nodes > 1:
-            flags[:0] = self._layout[0].flags(job.share.nodes, *self._layout[1:])
+            topology, node_names, version = self._layout
+            flags[:0] = topology.flags(job.share.nodes, node_names, version)
         if index is not None:
             flags.append("--array=" + ",".join(str(sbatch.array_of(each.name)[1]) for each in jobs))
         unneeded_keys = set.intersection(*(set(each.unneeded_keys) for each in jobs))
         own_secrets = [] if self.target.ssh else sbatch.not_inherited(self.target)
         unset = [f"--unset={name}" for name in sorted({*own_secrets, *unneeded_keys})]
-        folder = f"(umask 077; mkdir -p {self.logs}) && cd {self.logs} && find . -name '*.out' -mtime +14 -delete; "
-        done = self.commands.run(
-            folder + shlex.join(["env", *unset, "sbatch", *flags]), sbatch.script(job, self.target)
-        )
+        enter_logs = f"(umask 077; mkdir -p {self.logs}) && cd {self.logs} && find . -name '*.out' -mtime +14 -delete; "
+        command = shlex.join(["env", *unset, "sbatch", *flags])
+        done = self.commands.run(enter_logs + command, sbatch.script(job, self.target))
         handle = shell.last_line(done.stdout).partition(";")[0]
         said = done.stderr.strip()[-500:]
         if done.returncode == 0 and handle.isdigit():
@@ -158,11 +158,11 @@ class SlurmBackend:
             return [shell.unknown(error)] * len(jobs)
         listed = [self.queue.jobs.get(job.name) for job in jobs]
         return [
-            self._completed(job, state) if state or is_fresh else JobState("unknown", detail="not yet asked for")
+            self._in_full(job, state) if state or is_fresh else JobState("unknown", detail="not yet asked for")
             for job, state in zip(jobs, listed, strict=True)
         ]
 
-    def _completed(self, job: JobId, state: JobState | None) -> JobState:
+    def _in_full(self, job: JobId, state: JobState | None) -> JobState:
         """Return a job's state with what squeue leaves out: the limit that bars it, its last output or its span.
 
         A `state` of None means that squeue does not list the job, which is then asked about by its handle. If Slurm
@@ -211,7 +211,8 @@ class SlurmBackend:
     def load(self) -> Load:
         """Return the free room on each node, asking Slurm at most once in the target's `poll_seconds`."""
         if time.monotonic() - self.loaded >= self.target.poll_seconds:
-            self.last_load, self.loaded = self._load(), time.monotonic()
+            self.last_load = self._load()
+            self.loaded = time.monotonic()
         return self.last_load
 
     def _load(self) -> Load:

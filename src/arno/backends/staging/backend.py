@@ -21,7 +21,7 @@ _RETURNING_PAUSE = 0.5
 
 
 class StagedBackend:
-    """No method waits for a transfer, since those run on threads."""
+    """Adds the staging of files to another backend. Transfers run on threads, so that no method waits for one."""
 
     def __init__(self, site: Site, name: str, artifacts: Artifacts, scheduler: Backend) -> None:
         """`scheduler` is the backend of the target's kind, which knows nothing of staging."""
@@ -69,7 +69,7 @@ class StagedBackend:
         return [sending if job.name in unsent else self._state(followed[job.name], said.get(job.name)) for job in jobs]
 
     def _follow(self, name: str) -> FollowedJob:
-        """Note that a job is asked about.
+        """Note that the scheduler has asked about a job, and return what is known of the job.
 
         The job of another process is followed only from the second time, so that a single question changes nothing.
         """

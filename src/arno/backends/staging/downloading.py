@@ -44,13 +44,13 @@ def spooling(scratch: Path, job: str, level: Level) -> Iterator[Path]:
 
 
 class Download:
-    """Each file passes through the folder `spool` on this machine, one large file or a few small ones at a time."""
+    """Fetches files through the folder `spool` on this machine, one large file or a few small ones at a time."""
 
     def __init__(self, session: Session, storage: Storage, spool: Path, holdings: Holdings) -> None:
         self.session = session
         self.storage = storage
         # An object appears only once it is whole, which a mount of its bucket does not promise.
-        self.direct = Storage(storage.access.model_copy(update={"mounts": {}}))
+        self.direct = Storage(storage.access.without_mounts())
         self.spool = spool
         self.holdings = holdings
 

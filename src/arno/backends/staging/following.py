@@ -41,7 +41,7 @@ class FollowedJob:
     asked: float = field(default_factory=time.monotonic)  # when the scheduler last asked about it
     is_active: bool = False  # It may have written something, and the scheduler is waiting for that.
     end: JobState | None = None  # what the target has said of its end
-    ended: float = 0
+    ended: float = 0  # when the target said so
     folder: JobFolder | None = None
     attempts: list[AttemptFolder] = field(default_factory=list)
     stamps: dict[str, str] = field(default_factory=dict)  # of the reports that are back, by their paths
@@ -60,7 +60,7 @@ class Follower:
     """One thread looks at all the jobs in turn, and hands those with finished attempts to threads of their own."""
 
     def __init__(self, upkeep: Upkeep, scratch: Path, pause_seconds: float) -> None:
-        """Files pass through folders in `scratch`, on this machine. `pause_seconds` lie between two looks."""
+        """Files pass through folders in `scratch`, on this machine. `pause_seconds` is the time between two looks."""
         self.upkeep = upkeep
         self.link = upkeep.link
         self.storage = upkeep.storage
@@ -69,7 +69,8 @@ class Follower:
         self.jobs: dict[str, FollowedJob] = {}
         self.outage: Away | None = None  # why the login host does not answer
         self._thread: threading.Thread | None = None
-        self._concluding: set[FollowedJob] = set()  # The scheduler may see their last results, and end the run.
+        # The jobs whose last results are being stored. The scheduler may end the run before the target has been told.
+        self._concluding: set[FollowedJob] = set()
         self._woken = threading.Event()
         self._changed = threading.Condition()
         self._turns = threading.Semaphore(_AT_ONCE)

@@ -18,7 +18,7 @@ _LEAST_TWIN_BYTES = 2**20
 
 
 class Holdings:
-    """The answers are estimates. What is really sent is decided by asking the target."""
+    """Estimates which files one staged target has. What is really sent is decided by asking the target."""
 
     def __init__(self, project: str, target: Target) -> None:
         assert target.staged
@@ -33,7 +33,7 @@ class Holdings:
                 self._known = set(self._file.read_text().split())
 
     def bytes_to_send(self, files: Iterable[File]) -> int:
-        """Return the size of those of some files that the target is not known to have. Equal files count once."""
+        """Return the total size of the given files that the target is not known to have. Equal files count once."""
         return sum({sha256: size for _, size, sha256 in files if sha256[:NOTED_DIGITS] not in self._known}.values())
 
     def has_any(self, contents: Iterable[str]) -> bool:

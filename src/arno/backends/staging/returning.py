@@ -30,7 +30,7 @@ _FAULTS = {
 
 @dataclass(frozen=True)
 class Offer:
-    """What one attempt has left. With an `outcome`, the driver has the last word on it in the worker's place."""
+    """What one attempt has left. An `outcome` is stored in place of the worker's own manifest or outcome."""
 
     attempt: AttemptFolder
     files: list[StagedFile]
@@ -55,9 +55,8 @@ class Return:
             files, lists, last_word = (self._files(attempt, said[part]) for part in ("files", "lists", "last_word"))
             offer = Offer(attempt, files, lists, last_word)
         except Refused as error:
-            return Offer(
-                attempt, [], [], [], Outcome(ending="refused", error_type=BadResult.__name__, message=str(error))
-            )
+            refusal = Outcome(ending="refused", error_type=BadResult.__name__, message=str(error))
+            return Offer(attempt, [], [], [], refusal)
         except Damaged:
             offer = Offer(attempt, [], [], [])
             said = said | {"fault": "result"}
@@ -108,9 +107,8 @@ class Return:
                 if not offer.files:
                     self.storage.remove(offer.attempt.out)
                 offer.outcome.save(self.storage, offer.attempt.outcome)
-        for cause in {
-            offer.outcome.message for offer in self.offers if offer.outcome and offer.outcome.ending == "lost"
-        }:
+        outcomes = (offer.outcome for offer in self.offers if offer.outcome)
+        for cause in {outcome.message for outcome in outcomes if outcome.ending == "lost"}:
             log.warning("A step is repeated, since %s.", cause)
 
     def _drop_erased(self) -> None:

@@ -116,7 +116,7 @@ class Sender:
         """Send for a group of jobs until each is ready, has failed or is abandoned."""
         errors: dict[str, ArnoError] = {}
         try:
-            errors = self._persist(group, shipments)
+            errors = self._fill_with_retries(group, shipments)
         except _Abandoned:
             pass
         except (ArnoError, OSError) as error:
@@ -127,8 +127,8 @@ class Sender:
             shipment.error = errors.get(name)
             shipment.is_ready = name not in unwanted
 
-    def _persist(self, group: list[PackingList], shipments: dict[str, _Shipment]) -> dict[str, ArnoError]:
-        """Fill the copy for some jobs, and try again after whatever may pass. Return the errors of single jobs."""
+    def _fill_with_retries(self, group: list[PackingList], shipments: dict[str, _Shipment]) -> dict[str, ArnoError]:
+        """Fill the copy for some jobs, and try again after a temporary fault. Return the errors of single jobs."""
         pause = 0.5
         deletions = 0
         has_made_room = False

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from arno.backends.staging.link import Session
@@ -17,7 +17,7 @@ _TURN_SECONDS = 0.5
 
 class Upload:
     def __init__(self, session: Session, storage: Storage, count: Callable[[int], None]) -> None:
-        """`count` is told of all the bytes that are then there, and may raise an error to end the upload."""
+        """`count` is called with each number of bytes that has arrived, and may raise an error to end the upload."""
         self.session = session
         self.storage = storage
         self.count = count
@@ -32,11 +32,12 @@ class Upload:
             spoilt: list[StagedFile] = []
             for batch in batches(waiting):
                 self._send_batch(batch, taken, spoilt)
-            spoilt_tries += bool(spoilt)
+            if spoilt:
+                spoilt_tries += 1
             if spoilt_tries >= _MOST_SPOILT_TRIES:
                 raise Away(f"A file keeps arriving damaged at {self.session.target_name}.")
             if taken:
-                self.count(0)
+                self.count(0)  # This lets the caller end the upload while it waits for another sender.
                 time.sleep(_TURN_SECONDS)
             waiting = taken + spoilt
 
@@ -53,16 +54,15 @@ class Upload:
         self.session.begin("receive", files=[file.to_json() for file in own])
         for file in own:
             start = starts[file.sha256]
-            self.session.write_file(
-                self._counted([b"".join(read[file])[start:]] if file in read else None, file, start)
-            )
+            pieces = [b"".join(read[file])[start:]] if file in read else self._read(file, start)
+            self.session.write_file(self._counted(pieces))
         wrong = set(self.session.answer()) - self.changed
         spoilt += [file for file in own if file.sha256 in wrong]
         self.count(-sum(file.size for file in own if file.sha256 in wrong))
 
-    def _counted(self, pieces: list[bytes] | None, file: StagedFile, start: int) -> Iterator[bytes]:
-        """Yield the pieces that have been read, or else read the file from `start`, and count them as they go."""
-        for piece in pieces or self._read(file, start):
+    def _counted(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        """Yield the pieces of a file, and count each once it has been sent."""
+        for piece in pieces:
             yield piece
             self.count(len(piece))
 

@@ -36,10 +36,10 @@ class Definition:
     files: tuple[Path, ...]
     imports: tuple[str, ...]
     digests: tuple[str, ...]  # of the code and the declared files; with a version, also of the code's earlier edits
-    id: str  # whatever its module is called
-    strings: tuple[str, ...] = ()  # those in the code that it reaches, any of which may name a variable
+    id: str  # the step's own `id`, or else `MODULE.FUNCTION`
+    strings: tuple[str, ...] = ()  # the strings in the code that the step reaches, any of which may name a variable
     is_command: bool = False
-    has_restricted_files: bool = False  # among those that it declares
+    has_restricted_files: bool = False  # whether any of the step's declared files is restricted
 
     @property
     def is_built_in(self) -> bool:
@@ -96,7 +96,8 @@ class Definitions:
         with self._lock:
             body = inspect.unwrap(step.body)
             if home := self.project.home_of(body):
-                function, live = functions.address(home, step.body), body.__globals__  # type: ignore[arg-type]
+                function = functions.address(home, step.body)  # type: ignore[arg-type]
+                live = body.__globals__
             else:
                 try:
                     notebook = Notebook(step.body, _kind)
@@ -125,7 +126,8 @@ class Definitions:
         paths = self.project.declared(home.path.parent, step.files, step.name)
         has_restricted_files = self._check_declared_files(step, home, paths)
         self.declared.update(paths)
-        files, is_command = {}, step.options.command is not None
+        is_command = step.options.command is not None
+        files = {}
         for path in paths:
             content = self.project.read(path)
             if is_command:  # Only what the command is seen to read counts.
@@ -151,7 +153,7 @@ class Definitions:
             named = fingerprint("version", [module, name, step.version])
             codes = [named] if step.options.id or installed else self._edits(step, home, function, reach)
             digests = [digest(code, *([identity(refs)] if refs else [])) for code in codes]
-        if refs:  # as with those of a closure, they are inputs, and bring their sensitivity
+        if refs:  # Like the Refs in a closure, those in globals are inputs, and bring their sensitivity.
             function = function.model_copy(update={"closure": function.closure | {"<globals>": ["value", refs]}})
         return Definition(
             home=home,
@@ -176,7 +178,7 @@ class Definitions:
             return self._variables[asked]
 
     def variables_named_anywhere(self, known: Collection[str]) -> set[str]:
-        """Return the `known` variables that any of the user's files names which the run has read so far."""
+        """Return the `known` variables that are named in any file of the user's that the run has read so far."""
         with self._lock:
             contents = self.project.contents.items()
             return {name for path, each in contents for name in variables.named_in_file(path, each.data, known)}
@@ -242,7 +244,8 @@ class Definitions:
         cannot be analysed is passed over here, and refused when it is called.
         """
         with self._lock:
-            function, live = None, inspect.unwrap(body).__globals__
+            function = None
+            live = inspect.unwrap(body).__globals__
             if home := self.project.home_of(inspect.unwrap(body)):
                 with suppress(Refused):  # it runs all the same, but cannot be started again from the record
                     function = functions.address(home, body)  # type: ignore[arg-type]

@@ -4,6 +4,7 @@ import inspect
 import os
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
@@ -62,10 +63,8 @@ class RunLocks:
         recorded = options.recorded.locks.get(name) if options.recorded else None
         if recorded and not takes_present:
             lock = packages.load_lock(store.storage, recorded)
-            try:  # The declaration may name the index that has the lock's files.
+            with suppress(Refused):  # The declaration only helps: it may name the index that has the lock's files.
                 store.note_declaration(lock, self._declaration(step, definition))
-            except Refused:
-                return lock
             return lock
 
         def say(news: str) -> None:

@@ -18,7 +18,7 @@ from arno.namespace.reads import with_noted
 from arno.system.waiting import pauses
 
 log = logging.getLogger("arno")
-Stopped = tuple[str, JobId, JobFolder]  # with its target first
+Stopped = tuple[str, JobId, JobFolder]  # a stopped job's target, id and folder
 
 
 def _by_target(jobs: Sequence[Stopped]) -> dict[str, list[JobId]]:
@@ -39,10 +39,9 @@ def stop_jobs(workspace: Workspace, jobs: Sequence[Stopped]) -> None:
             workspace.backend(target).cancel(ids)
         except ArnoError as error:
             settings = workspace.site.targets.get(target)
-            fate = f"runs on until Arno next sends a job to {target}" if settings and settings.staged else None
-            log.warning(
-                "Job %s %s, as it could not be cancelled: %s", ids[0].name, fate or "will stop by itself", error
-            )
+            is_staged = settings and settings.staged
+            fate = f"runs on until Arno next sends a job to {target}" if is_staged else "will stop by itself"
+            log.warning("Job %s %s, as it could not be cancelled: %s", ids[0].name, fate, error)
     workspace.storage.each(lambda job: workspace.storage.write(job[2].stop, b""), jobs)
 
 
@@ -54,7 +53,8 @@ def release(workspace: Workspace, calls: Sequence[Call]) -> tuple[list[Attempt],
     attempts = workspace.claims.release(calls)
     wanted = workspace.claims.live_jobs() if attempts else set()
     jobs = {each.job: (each.target, JobId(each.job, each.handle), each.job_folder) for each in attempts}
-    stop_jobs(workspace, stopped := [job for name, job in jobs.items() if name not in wanted])
+    stopped = [job for name, job in jobs.items() if name not in wanted]
+    stop_jobs(workspace, stopped)
     return attempts, stopped
 
 
@@ -83,10 +83,9 @@ def wait_for_checkpoints(
     def record(attempt: Attempt) -> Attempt:
         word = worker_reports.last_word(workspace.storage, attempt)
         outcome = word.outcome if isinstance(word, Delivered) else word
-        figures = worker_reports.figures(
-            None if outcome else worker_reports.status_of(workspace.storage, attempt), outcome
-        )
-        workspace.save_attempt(attempt := attempt.model_copy(update=figures))
+        status = None if outcome else worker_reports.status_of(workspace.storage, attempt)
+        attempt = attempt.model_copy(update=worker_reports.figures(status, outcome))
+        workspace.save_attempt(attempt)
         return attempt
 
     for attempt in workspace.storage.each(record, attempts):
@@ -103,7 +102,7 @@ def release_leases(workspace: Workspace, run_id: str, impatient: Callable[[], bo
     calls = workspace.index.calls(run_id)
     running = [call.model_copy(update=ending) for call in calls if call.state == "running"]
     attempts, jobs = release(workspace, running)
-    # All of them, since a driver that was killed may have left its last ones only in the catalog.
+    # Every call is saved, since a driver that was killed may have left its last calls only in the catalog.
     workspace.save_calls(run_id, [*(call for call in calls if call.state != "running"), *running])
     wait_for_checkpoints(workspace, attempts, jobs, impatient)
 
@@ -117,7 +116,7 @@ def cancel(workspace: Workspace, run: Run) -> Run:
     index = workspace.index
     if run.state != "running":
         return run
-    # First, so that only someone who may write the project's storage can do it.
+    # The event is recorded first, so that only someone who may write the project's storage can cancel a run.
     workspace.trail.record(Event.now("cancel", run.id, run=run.id, detail=f"flow {run.flow}, of {run.user}"))
     index.touch(run.id, cancel=True)
     for _ in pauses(workspace.site.policy.stop_seconds + 15, longest=0.3):
@@ -126,6 +125,7 @@ def cancel(workspace: Workspace, run: Run) -> Run:
     if (run := index.run(run.id)).state == "running":
         release_leases(workspace, run.id)
         reads = presumed_reads(with_noted(workspace.storage, run), index.calls(run.id))
-        workspace.save_run(run := run.model_copy(update={"state": "cancelled", "ended": time.time(), "reads": reads}))
+        run = run.model_copy(update={"state": "cancelled", "ended": time.time(), "reads": reads})
+        workspace.save_run(run)
         index.save(run)
     return run

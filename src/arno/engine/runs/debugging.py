@@ -72,7 +72,8 @@ def prepared(archive: Archive, attempt: Attempt, desk: Target | None, from_check
             "unified_memory": bool(desk and desk.unified_memory),
         }
     )
-    (scratch := host.work_folder(desk.workdir if desk else None) / "scratch").mkdir(parents=True, exist_ok=True)
+    scratch = host.work_folder(desk.workdir if desk else None) / "scratch"
+    scratch.mkdir(parents=True, exist_ok=True)
     # Named for the attempt's job, so that a withdrawal finds what a debugger that was killed has left.
     with tempfile.TemporaryDirectory(prefix=f"{attempt.job}-", dir=scratch) as work:
         job = Job(

@@ -57,12 +57,13 @@ def find_flow(name: str) -> Any:
     if not may_hold_flow(file):
         raise Refused(_NO_FLOW.format(file=text, word=shlex.quote(text)))
     absent_libraries.tolerate_in(root, once_declared=True)
-    words, sys.argv = sys.argv, [text]  # Arno's arguments are not for a script's own parser
+    own_arguments = sys.argv
+    sys.argv = [text]  # Arno's arguments are not for a script's own parser.
     try:
         with users_code(f"{text} cannot be imported"):
             module = functions.import_file(".".join(parts), file)
     finally:
-        sys.argv = words
+        sys.argv = own_arguments
     found = {key: value for key, value in vars(module).items() if _is_flow(value)}
     if not function and len(found) == 1:
         return found.popitem()[1]

@@ -36,11 +36,9 @@ class Task:
 
     def start(self, after: Iterable["Task"]) -> None:
         """Show that the task has begun, and that the task follows those in `after`. A plain task shows nothing."""
-        pass
 
     def end(self, error: BaseException | None) -> None:
         """Show that the task has ended, with `error` unless all went well. A plain task shows nothing."""
-        pass
 
     def say(self, text: str, level: int = logging.INFO) -> None:
         """Log a line about this task."""
@@ -66,7 +64,6 @@ class Task:
 
     def progress(self, progress: Progress) -> None:
         """Show how far the task has come. A plain task shows nothing."""
-        pass
 
     def failed(self, failures: dict[int, BaseException]) -> None:
         """Report the items of a large map that have failed, given by their indexes."""
@@ -107,7 +104,6 @@ class Page:
 
     def open(self, run_id: str, project: str, name: str | None = None) -> None:
         """Tie the page to a run, which may bring a name for the page. A plain page does nothing."""
-        pass
 
     def withholds(self, error: BaseException) -> bool:
         """Tell whether an error's text must stay off this page, because it may quote a restricted run's parameters.
@@ -143,7 +139,6 @@ class Page:
 
     def scored(self, label: str, scores: Any) -> None:
         """Show the scores that were published under `label`. A plain page shows nothing."""
-        pass
 
     def awaits_approval(self, is_waiting: bool) -> None:
         """Show that the run waits for an approval, or that it no longer does. A plain page shows nothing."""

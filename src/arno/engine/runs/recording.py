@@ -253,8 +253,8 @@ def _fail(run: ActiveRun, scheduler: Scheduler, presses: Interrupts, error: Base
     message = str(error) if isinstance(error, ArnoError) else f"{type(error).__name__}: {error}"
     if not cancelled:
         _restrict_if_it_may_have_missed_restricted_data(run)
-    is_from_step = isinstance(error, Shareable)
-    is_private = run.page.withholds(error) or (run.floor == "restricted" and not isinstance(error, Shareable))
+    is_shareable = isinstance(error, Shareable)
+    is_private = run.page.withholds(error) or (run.floor == "restricted" and not is_shareable)
     if is_private and not cancelled:
         message = withheld_message(error, run.id)
         if run.floor == "restricted" or run.page.is_nested:  # Otherwise it can only quote what its caller gave it.
@@ -268,7 +268,7 @@ def _fail(run: ActiveRun, scheduler: Scheduler, presses: Interrupts, error: Base
                 user = run.entry.user if run.page.is_stop(error) and not run.page.served else "unauthenticated"
                 run.record("cancel", run.id, user=user, detail=f"flow {run.entry.flow}, by a signal or from Prefect")
         else:
-            _close(run, "failed", Result(error=None if is_from_step else text), message[:2000])
+            _close(run, "failed", Result(error=None if is_shareable else text), message[:2000])
     if not (cancelled or is_private) and (trace := _traceback_of(error)):
         run.page.trace(trace)
     return error
@@ -281,7 +281,7 @@ def _restrict_if_it_may_have_missed_restricted_data(run: ActiveRun) -> None:
     zone.
     """
     if not (run.step_names or run.page.shows_parameters):
-        with suppress(ArnoError, OSError):  # This user may have no right to that zone.
+        with suppress(ArnoError, OSError):
             if not run.workspace.restrictions.is_empty:
                 run.restrict()
 

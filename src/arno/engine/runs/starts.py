@@ -78,8 +78,7 @@ class StartRecorder:
         run = self.run
         with run.lock:
             self.texts.place_in(level)
-            covered = len(run.definitions.declared), len(run.variables.named), len(run.locks.digests)
-            if level == self._level and (run.options.resumes or covered == self._covered):
+            if level == self._level and (run.options.resumes or self._counts() == self._covered):
                 return
             start = run.options.resumes or self._present(level)
             self._save(level, start.model_copy(update={"is_restricted": level == "restricted"}))
@@ -87,7 +86,12 @@ class StartRecorder:
                 self._save_stand_in(is_restricted=True)
                 detaching.move_request_to_restricted_zone(run.workspace, run.id)
             self._level = level
-            self._covered = len(run.definitions.declared), len(run.variables.named), len(run.locks.digests)
+            self._covered = self._counts()
+
+    def _counts(self) -> tuple[int, int, int]:
+        """Return how many declared files, variables and locks the run has now."""
+        run = self.run
+        return len(run.definitions.declared), len(run.variables.named), len(run.locks.digests)
 
     def _present(self, level: Level) -> Start:
         """Return the run's start as it stands now, and store the flow's code in the zone of `level`."""

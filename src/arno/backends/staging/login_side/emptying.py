@@ -135,7 +135,10 @@ class _Leavings:
         self.lists: list[Listed] = []
 
     def listed(self) -> Document:
-        """Return the attempt's files, lists and last word, and store them as a parcel. Raise NotWhole for a result."""
+        """Return the attempt's files, lists and last word, and store them as a parcel.
+
+        Raise NotWhole if the attempt has a result, and that differs from its manifest.
+        """
         with self.folder.locked():  # Until the parcel is stored, the contents that it names would be cleared.
             if self.is_done:
                 last_word = [self._take("manifest.json", "out")]

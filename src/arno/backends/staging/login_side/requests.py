@@ -46,7 +46,7 @@ class Server:
         )
         handlers: dict[str, Callable[..., Any]] = {each.__name__: each for each in plain}
         handlers.update(claim=self.claim, receive=self.receive, fetch=self.fetch)
-        while line := self._patiently(self.incoming.readline) if self.claims else self.incoming.readline():
+        while line := self._next_request():
             name, arguments = json.loads(line)
             try:
                 self._say({"answer": handlers[name](StagingFolder(self.top), **arguments)})
@@ -79,12 +79,16 @@ class Server:
         for sha256, start in starts:
             write_pieces(self.outgoing, _rest_of(folder, sha256, start))
 
+    def _next_request(self) -> bytes:
+        """Read the driver's next request. The wait is limited only while this process holds a claim on a file."""
+        return self._read_or_exit(self.incoming.readline) if self.claims else self.incoming.readline()
+
     def _pieces(self) -> Iterator[bytes]:
         """Yield the pieces of the next file that the driver sends."""
         pieces = read_pieces(self.incoming)
-        return iter(lambda: self._patiently(lambda: next(pieces, b"")), b"")
+        return iter(lambda: self._read_or_exit(lambda: next(pieces, b"")), b"")
 
-    def _patiently(self, read: Callable[[], bytes]) -> bytes:
+    def _read_or_exit(self, read: Callable[[], bytes]) -> bytes:
         """Read from the driver, and end this process if nothing comes for too long."""
         signal.alarm(_SILENCE_SECONDS)
         data = read()

@@ -96,7 +96,7 @@ class StagingFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep clearing up apart from the making of tickets.
+        """Hold the folder's lock, so that nothing is cleared while a ticket or a parcel is being stored.
 
         Where there are no locks, a job may lose an input. That is noticed, and the job is repeated.
         """

@@ -91,7 +91,8 @@ class LabelTable:
     @property
     def shown_columns(self) -> list[str]:
         """The columns that tell a reader something: the item's id, its labels, and then all that was labelled."""
-        return list(dict.fromkeys(["id", *self.labels, *(n for n in self._schema.names if n not in _NOT_SHOWN)]))
+        telling = [name for name in self._schema.names if name not in _NOT_SHOWN]
+        return list(dict.fromkeys(["id", *self.labels, *telling]))
 
     def keep_within(self, inventory: Ref) -> None:
         """From now on leave out the items whose documents have changed in, or have left, a version of the collection.
@@ -109,7 +110,8 @@ class LabelTable:
         """Return up to `size` of the items that a filter keeps, after the first `offset`."""
         page = LabelPage(counts={label: Counter() for label in self.labels})
         for batch in self._batches(wanted):
-            page.rows += batch.slice(min(len(batch), max(0, offset - page.total)), size - len(page.rows)).to_pylist()
+            skipped = min(len(batch), max(0, offset - page.total))
+            page.rows += batch.slice(skipped, size - len(page.rows)).to_pylist()
             page.total += len(batch)
             for label, counter in list(page.counts.items()):
                 counter.update(text for cell in batch[label].to_pylist() for text in _texts(cell))

@@ -17,9 +17,12 @@ def digest_of(text: str) -> str:
 
 def of_document(hit: Hit, version: Origins) -> dict[str, str]:
     """Return the parameters that name a hit's document. The digest of its file finds it after a renaming."""
-    file = version.files.get(hit.source)
-    source = {"source": hit.source} if hit.source != hit.id else {}
-    return {"id": hit.id, **source, **({"file": file.sha256[:_IN_LINK]} if file else {})}
+    fields = {"id": hit.id}
+    if hit.source != hit.id:
+        fields["source"] = hit.source
+    if file := version.files.get(hit.source):
+        fields["file"] = file.sha256[:_IN_LINK]
+    return fields
 
 
 def of_passage(hit: Hit, version: Origins) -> dict[str, str]:

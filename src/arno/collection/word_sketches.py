@@ -16,10 +16,10 @@ from arno.collection.search.hits import Hit
 _ALPHABET = string.ascii_letters + string.digits
 _BEFORE = 8  # words
 _AFTER = 14
-_CHARACTERS = 400  # on each side, which hold those words
+_CHARACTERS = 400  # Those words are looked for within so many characters on each side.
 _ANCHOR = 3  # So many words in a row must be unchanged.
-_FEWEST = 5  # words in a sketch that can be trusted
-_SHARE = 0.7  # of a sketch's words must still be there
+_FEWEST = 5  # A sketch of fewer words is not trusted.
+_SHARE = 0.7  # This share of a sketch's words must still be there.
 
 
 def sketch_of(text: str, start: int) -> str:

@@ -18,8 +18,8 @@ PATIENCE_SECONDS = 600.0
 # These settings say how a server is reached and what may be sent there. They change no answer, so no key holds them.
 _OF_ITS_LOCATION = ("url", "key_variable", "batch", "concurrency", "clearance")
 _OF_A_SERVICE = (*_OF_ITS_LOCATION, "folder")
-_PASSING = (408, 429, 502, 503, 504)
-_NOT_THE_INPUT = (401, 403, 404, 405, 407, 501)
+_PASSING = (408, 429, 502, 503, 504)  # After one of these statuses, the same request may yet succeed.
+_NOT_THE_INPUT = (401, 403, 404, 405, 407, 501)  # These statuses blame the key or the route.
 
 
 def server_named(name: str | None, *data: Ref) -> dict[str, Any] | None:

@@ -29,7 +29,7 @@ from arno.portal.result_files import Offer
 from arno.portal.visits import Visit
 from arno.text import printable
 
-LOG_BYTES = 100_000  # of the end of a log
+LOG_BYTES = 100_000  # A page shows so much of the end of a log.
 MOST_ATTEMPTS = 5
 MOST_CURVES = 12
 

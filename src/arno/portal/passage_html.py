@@ -67,7 +67,8 @@ def marked(text: str, spans: Spans, start: int = 0, end: int | None = None) -> M
 
 def excerpt(text: str, spans: Spans, cited: Sequence[int] | None = None) -> Markup:
     """Return the part of a text that has the `cited` words, or else its first match, with the matches marked."""
-    first = cited[0] if cited else spans[0][0] if spans else 0
+    first_match = spans[0][0] if spans else 0
+    first = cited[0] if cited else first_match
     start = max(0, min(first - _LEAD, len(text) - _EXCERPT))
     if start and (space := text.find(" ", start, first)) >= 0:
         start = space + 1

@@ -68,7 +68,9 @@ def page(request: Request, visit: Visit, name: str, form: ReadingForm, route: Ro
     try:
         view = visit.using(name, work)
     except (Gone, Withdrawn, NotFound) as error:
-        if isinstance(error, NotFound) and not ((form.text or form.file) and visit.has_found and not form.was):
+        # A link that has a digest can be followed into the newest version, unless it has just been redirected there.
+        can_be_followed = (form.text or form.file) and visit.has_found and not form.was
+        if isinstance(error, NotFound) and not can_be_followed:
             raise
         return _moved(request, visit, name, form, route)
     return rendering.page(request, visit.reader, "document", 404 if view["screen"].lacks_page else 200, **view)
@@ -165,9 +167,8 @@ class OpenDocument:
         following = self._address_of_stretch(first + STRETCH) if first + STRETCH < self.total else None
         # The whole work is cited, unless the reader came from a place in it.
         hit = shown[0] if self.form.text else replace(shown[0], label=None, last_label=None)
-        return Screen(
-            "running", hit, shown, [("", Typesetter(shown, self._page_break).continuous(shown))], previous, following
-        )
+        text = Typesetter(shown, self._page_break).continuous(shown)
+        return Screen("running", hit, shown, [("", text)], previous, following)
 
     def _printed_page(self) -> Screen:
         """Return the page that the form asks for. If there is none, return the running text and say so."""

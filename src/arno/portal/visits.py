@@ -32,10 +32,16 @@ from arno.values import Level, highest
 T = TypeVar("T")
 REQUESTS_PER_MINUTE = 600
 UNCHANGED = "unchanged"  # the outcome of a request for a live page that the reader has already
-_DOWNLOADS = ("get_original", "get_files", "get_labels")
-_ACTIONS = {"search": "search", "ask": "search", "ask_assistant": "ask", "start_run": "start"} | dict.fromkeys(
-    _DOWNLOADS, "get"
-)  # any other tool reads
+# The audit trail's action for each tool. That of any other tool is "read".
+_ACTIONS = {
+    "search": "search",
+    "ask": "search",
+    "ask_assistant": "ask",
+    "start_run": "start",
+    "get_original": "get",
+    "get_files": "get",
+    "get_labels": "get",
+}
 log = logging.getLogger("arno")
 
 

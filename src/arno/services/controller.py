@@ -20,16 +20,16 @@ from arno.services.reports import Reports
 from arno.services.scaling import Demand
 
 TURN_SECONDS = 0.5
-# A model is given up when its failures in a row weigh this much. One whose replica did answer weighs less, since a
-# single bad request may have ended it.
-_TOO_HEAVY = 12
+# A model is given up when its failures in a row weigh this much. The failure of a replica that had been ready weighs
+# only 1, since a single bad request may have ended it.
+_WEIGHT_TO_GIVE_UP = 12
 _WEIGHT_IF_NEVER_READY = 4
-_LASTING_SECONDS = 30
+_LASTING_SECONDS = 30  # A replica that has answered for this long clears its model's earlier failures.
 _CHORE_SECONDS = 30
 _SILENT_SECONDS = 30  # A replica writes its note every few seconds.
 _NOTICE_SECONDS = 3  # The callers get this long to learn that a replica is retiring.
 _MOST_DRAINING_SECONDS = 900
-_RETRY_SECONDS = 60  # After a model's further replicas have been given up.
+_RETRY_SECONDS = 60  # A model that has a replica, and could not get another, waits this long before the next try.
 
 
 class GivenUp(ArnoError):
@@ -42,6 +42,8 @@ class GivenUp(ArnoError):
 
 @dataclass
 class _Replica:
+    """One replica as the controller follows it: its stored entry, its call, and the last note that it wrote."""
+
     entry: ReplicaEntry
     future: StepFuture
     note: ReplicaNote | None = None
@@ -107,6 +109,7 @@ class Controller:
         self._save()
 
     def _turn(self, chore: Callable[[], object]) -> None:
+        """Read the plan, the replicas and the callers' reports once, and start or retire replicas to fit them."""
         self.plan = self.workspace.keyring.load(self.storage, self.folder.plan, ServicePlan)
         if self.plan.is_stopped:
             return
@@ -151,12 +154,14 @@ class Controller:
         return [each for each in own if each.phase != "retiring" and not scaling.needs_successor(each, time.time())]
 
     def _start(self, model: ServedModel) -> None:
-        """Submit one more replica of a model. A second one on the same machine would add nothing, so it goes on."""
+        """Submit one more replica of a model.
+
+        The new replica avoids any single machine that has one already, since a second there would add nothing.
+        """
         targets = self.workspace.site.targets
-        lasting = self._lasting(model)
-        full = (str(each.target) for each in lasting if each.target in targets)
-        desks = [name for name in full if targets[name].traits.one_machine or targets[name].nodes_with_own_homes]
-        avoids = dict.fromkeys(desks, "it has a replica, and demand is greater")
+        in_use = (str(each.target) for each in self._lasting(model) if each.target in targets)
+        full = [name for name in in_use if targets[name].traits.one_machine or targets[name].nodes_with_own_homes]
+        avoids = dict.fromkeys(full, "it has a replica, and demand is greater")
         try:
             entry = replica_calls.new_replica(self.workspace, self.plan, model, avoids)
         except Refused as refusal:
@@ -167,9 +172,10 @@ class Controller:
         self.replicas[entry.id].future = replica_calls.submit(self.steps, entry)
 
     def _follow_replicas(self) -> None:
+        """Bring each replica's entry up to date, and drop those whose calls have ended or that have drained."""
         for replica in list(self.replicas.values()):
             if replica.future.outcome.done():
-                self._bury(replica)
+                self._take_in_ended(replica)
                 continue
             self._follow_call(replica)
             self._follow_note(replica)
@@ -231,11 +237,12 @@ class Controller:
             self.run.check()
 
     def _end(self, replica: _Replica) -> None:
+        """Cancel a replica's call, and forget the replica."""
         replica.future.cancel()
         del self.replicas[replica.entry.id]
         self.storage.remove(self.folder.note(replica.entry.id))
 
-    def _bury(self, replica: _Replica) -> None:
+    def _take_in_ended(self, replica: _Replica) -> None:
         """Forget a replica whose call has ended. If a model's replicas keep failing, give it up."""
         entry = replica.entry
         error = replica.future.result(raise_on_failure=False)
@@ -249,16 +256,16 @@ class Controller:
         failures.append(1 if entry.ready else _WEIGHT_IF_NEVER_READY)
         if isinstance(error, Refused):
             self._give_up(model, error)
-        elif sum(failures) >= _TOO_HEAVY:
+        elif sum(failures) >= _WEIGHT_TO_GIVE_UP:
             cause = f"{len(failures)} replicas of {model.label} failed in a row. The last one said: {error}"
             self._give_up(model, ArnoError(cause))
         else:
             self._say(f"Replica {entry.id} of {entry.label} has failed, and is replaced", logging.WARNING)
 
     def _give_up(self, model: ServedModel, cause: ArnoError) -> None:
-        """Act on a model that cannot get a further replica.
+        """Pause the starting of a model's replicas if it still has one, and otherwise roll the service back.
 
-        Raise `GivenUp` if the service then has nothing to serve.
+        Raise `GivenUp` if the service has nothing to fall back on.
         """
         headline = " ".join(str(cause).split())[:600]
         has_replica = any(
@@ -284,7 +291,7 @@ class Controller:
         self._say(self.plan.news, logging.WARNING)
 
     def _leave_spent_targets(self) -> None:
-        """Have each replica whose target's budget is used up replaced, as if it had met its time limit."""
+        """Retire each replica whose target's budget is used up, so that it is replaced on another target."""
         balances = {balance.target: balance for balance in usage.balances(self.workspace)}
         for replica in self.replicas.values():
             attempt = replica.future.attempt
@@ -304,6 +311,7 @@ class Controller:
                 self.storage.remove(address)
 
     def _save(self) -> None:
+        """Store the service's signed state, if it has changed."""
         entries = tuple(replica.entry for replica in self.replicas.values())
         state = ServiceState(run=self.run.id, replicas=entries, trouble=self.trouble)
         if state != self.saved:

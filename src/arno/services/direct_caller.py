@@ -45,7 +45,8 @@ class DirectCaller:
         key = (os.getpid(), storage.uri(folder))
         with _lock:
             if key not in _callers:
-                _callers[key] = made = cls(storage, folder)
+                made = cls(storage, folder)
+                _callers[key] = made
                 start_thread(lambda: made._keep_fresh(key))
             caller = _callers[key]
             caller._holders += 1
@@ -57,7 +58,7 @@ class DirectCaller:
         return caller
 
     def release(self) -> None:
-        """Let go of the connection, and store what it has been asked, since the process may be about to end."""
+        """Let go of the connection, and store its report and its requests, since the process may be about to end."""
         with _lock:
             self._holders -= 1
             self._released = time.monotonic()
@@ -65,6 +66,7 @@ class DirectCaller:
         self.log.flush()
 
     def transport_for(self, route: Route) -> httpx.HTTPTransport:
+        """Return the pool of connections to a route's replica, which is made at first use."""
         with _lock:
             if route not in self._transports:
                 limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
@@ -76,6 +78,7 @@ class DirectCaller:
             self.router.refresh()
 
     def _keep_fresh(self, key: tuple[int, str]) -> None:
+        """Refresh the router, store the requests and close unused pools, until no client has held this for a while."""
         while True:
             time.sleep(REFRESH_SECONDS)
             with _lock:
@@ -85,12 +88,14 @@ class DirectCaller:
                         self._transports.pop(route).close()
                 if is_over:
                     del _callers[key]
-                    return self.router.close()
+                    self.router.close()
+                    return
             with suppress(Exception):  # Whatever the fault, this thread must live to try again.
                 self._refresh()
                 self.log.flush()
 
     def _leave_unsigned(self, service: str, level: Level, requests: Sequence[ServedRequest]) -> None:
+        """Store requests for the service's driver to add to the audit trail, since a step has no signing key."""
         address = f"{self.router.folder.unsigned}/{secrets.token_hex(8)}.json"
         UnsignedRequests(requests=tuple(requests)).save(self._storage, address)
 

@@ -120,9 +120,9 @@ def gateway_address(workspace: Workspace) -> str | None:
 
 
 def ensure_gateway(workspace: Workspace) -> str:
-    """Return the address of the site's portal.
+    """Return the address of the portal that serves the API.
 
-    If it has none, start one on loopback that ends with the last service.
+    If there is none, start one on loopback that ends with the last service.
     """
     with host.locked(own_file(workspace, "gateway.lock")):
         if address := gateway_address(workspace):

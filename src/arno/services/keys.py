@@ -15,7 +15,7 @@ from arno.namespace.storage import Storage
 from arno.values import Level
 
 PREFIX = "arno-key-"
-MOST_KEYS = 20  # For one person who makes their own in the portal.
+MOST_KEYS = 20  # The portal makes no further key for a person who has so many.
 _MARK_LENGTH = 6
 
 
@@ -47,7 +47,7 @@ def issue(
     service: str | None = None,
     level: Level = "internal",
 ) -> tuple[str, ServiceKey]:
-    """Make a key, and return it with its stored document. It cannot be shown again."""
+    """Make a key, and return it with its stored document. The key itself is not stored, and cannot be shown again."""
     key = PREFIX + _mark_of(user) + secrets.token_hex(24)
     now = time.time()
     stored = ServiceKey(
@@ -66,10 +66,10 @@ def issue(
 
 
 def find(archive: Archive, name: str) -> tuple[ServiceKey, bool] | None:
-    """Return the key that is stored under a name, and whether its groups count for restricted models. None if no
-    trusted one signed it.
+    """Return the key that is stored under a name, and whether its groups count for restricted models.
 
-    They count if this process signed the key itself, or if its maker could write to the restricted zone.
+    They count if this process's signing key signed the document, or if its maker could write to the restricted zone.
+    Return None if there is no such key, or if its signer is not trusted.
     """
     storage = archive.storage
     for root, stat in storage.open_zones(lambda root: storage.stat(_address(root, name))).items():
@@ -88,9 +88,8 @@ def listed(archive: Archive, user: str | None = None) -> list[ServiceKey]:
     hashes = [name.removesuffix(".json") for names in zones.values() for name in names if name[0] != "."]
     hashes = [each for each in hashes if user is None or each.startswith(_mark_of(user))]
     found = (each[0] for each in storage.each(lambda name: find(archive, name), hashes) if each)
-    return sorted(
-        (key for key in found if key.expires > time.time() and user in (None, key.user)), key=lambda key: key.created
-    )
+    in_force = [key for key in found if key.expires > time.time() and user in (None, key.user)]
+    return sorted(in_force, key=lambda key: key.created)
 
 
 def revoke(archive: Archive, key: ServiceKey, user: str) -> None:
@@ -111,7 +110,7 @@ def revoked(storage: Storage) -> set[str]:
 
 
 def named(among: Iterable[ServiceKey], word: str) -> list[ServiceKey]:
-    """Return the key with this id, or the key itself, or all the keys of the person with this name."""
+    """Return the keys that a word names: by a key's id, by the key itself, or by its holder. Refuse if none."""
     found = [key for key in among if word in (key.id, key.user) or key.digest == digest(word)]
     if not found:
         raise Refused("No key that is in force has that id or belongs to that person. See: arno service key --list")

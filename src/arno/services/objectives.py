@@ -11,7 +11,7 @@ _CHANCE = 0.001
 
 
 def total(reports: Iterable[CallerReport], model_id: str) -> Tally:
-    """Return the counts of all that the callers have lately asked of one model."""
+    """Return the sum of the callers' counts for one model, over all the hours that their reports cover."""
     return sum((tally for report in reports for tally in report.tallies.get(model_id, {}).values()), Tally())
 
 

@@ -37,6 +37,7 @@ def of(workspace: Workspace, plan: ServicePlan) -> dict[str, Any]:
 
 
 def _condition(plan: ServicePlan, state: ServiceState, is_wanted: bool, has_driver: bool) -> str:
+    """Return a few words for how a service stands, such as "answering" or "without a driver"."""
     if not is_wanted:
         return "stopping" if has_driver and not plan.within_run else "stopped"
     if not has_driver:
@@ -47,12 +48,14 @@ def _condition(plan: ServicePlan, state: ServiceState, is_wanted: bool, has_driv
 
 
 def _model(role: str, model: ServedModel, plan: ServicePlan, reports: list[CallerReport]) -> dict[str, Any]:
+    """Return what is shown of the main model or the candidate: its facts, its counts, and any missed objective."""
     tally = objectives.total(reports, model.id)
     facts = {"role": role, "label": model.label, "digest": model.weights.digest, "adapters": list(model.adapters)}
     return facts | {"context": model.context, "miss": objectives.miss(tally, plan.objective)} | _figures(tally)
 
 
 def _figures(tally: Tally) -> dict[str, Any]:
+    """Return a tally's counts and rates. `prompt_share` is the share of the streamed answers that began in time."""
     return {
         "requests": tally.requests,
         "failed": tally.failed,

@@ -18,7 +18,7 @@ from arno.placement import policy
 from arno.placement.policy import PlacementRequest
 from arno.services import runtime_choice
 
-_BATCH_MINUTES = 480  # What a replica asks of a scheduler that wants a time limit.
+_BATCH_MINUTES = 480  # A replica asks for so many minutes on a target that wants a time limit.
 _CORES_WITH_A_GPU = 4
 _CORES_WITHOUT = 16
 
@@ -88,7 +88,7 @@ def _needs_on(workspace: Workspace, name: str, model: ServedModel) -> Needs:
     half = max(1, target.cpus // 2)
     cores = min(_CORES_WITH_A_GPU, half) if target.gpus else min(_CORES_WITHOUT, half)
     if target.traits.one_machine and not target.gpus:
-        cores = min(_CORES_WITHOUT, target.cpus)  # There it shares them with the other steps.
+        cores = min(_CORES_WITHOUT, target.cpus)  # On one machine, a replica shares the cores with other steps.
     minutes = min(_BATCH_MINUTES, target.max_minutes or _BATCH_MINUTES) if target.traits.tier == "batch" else None
     return model.needs.but(cpus=cores, minutes=minutes)
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from arno.namespace.audit import Event, ServedRequest, Trail
 from arno.values import Level, counted
 
-MOST_HELD = 100_000  # While the storage is away. Past this, no more requests are taken.
-_AN_EVENT = 2000
+MOST_HELD = 100_000  # If so many requests wait for a storage that is away, the gateway takes no more.
+_REQUESTS_IN_AN_EVENT = 2000
 Writer = Callable[[str, Level, Sequence[ServedRequest]], None]
 
 
 def record(trail: Trail, service: str, level: Level, requests: Sequence[ServedRequest]) -> None:
-    """Add some requests to one service to the audit trail, as one signed event."""
+    """Add a batch of one service's requests to the audit trail, as one signed event."""
     event = Event.now("serve", service, detail=counted(len(requests), "request"), requests=tuple(requests))
     trail.record(event, level, "serve")
 
@@ -42,8 +42,8 @@ class RequestLog:
             with self._lock:
                 waiting = {place: list(requests) for place, requests in self._held.items() if requests}
             for (service, level), requests in waiting.items():
-                for start in range(0, len(requests), _AN_EVENT):
-                    batch = requests[start : start + _AN_EVENT]
+                for start in range(0, len(requests), _REQUESTS_IN_AN_EVENT):
+                    batch = requests[start : start + _REQUESTS_IN_AN_EVENT]
                     self._write(service, level, batch)
                     with self._lock:
                         del self._held[service, level][: len(batch)]

@@ -77,6 +77,7 @@ class Router:
             route.close()
 
     def _read(self, address: str, kind: type[D]) -> D:
+        """Return a stored document, which is read again only when its file has changed."""
         stat = self._storage.stat(address)
         known = self._documents.get(address)
         if known and known[0] == stat:
@@ -90,7 +91,7 @@ class Router:
     def models_for(self, conversation: str, groups: Collection[str]) -> list[tuple[ServedModel, str]]:
         """Return the models that may answer a conversation, each with the reason.
 
-        A later one stands in for the first.
+        The first is preferred, and the others stand in for it while it cannot answer.
         """
         plan = self.plan
         models = [(plan.main, "it is the main model")]
@@ -139,7 +140,7 @@ class Router:
         now = time.time()
         tallies: defaultdict[str, dict[int, Tally]] = defaultdict(dict)
         with self._lock:
-            demand = dict(+self._peaks)
+            demand = dict(+self._peaks)  # The plus sign drops the counts of zero.
             self._open = +self._open
             self._peaks = self._open.copy()
             for model_id, hour in list(self._counts):
@@ -155,7 +156,7 @@ class Router:
 
 
 def _why_the_candidate(plan: ServicePlan, conversation: str, groups: Collection[str]) -> str | None:
-    """Return why a conversation goes to the candidate, or None if it does not. The answer is always the same."""
+    """Return why a conversation goes to the candidate, or None if it does not. All its turns go the same way."""
     assert plan.candidate
     if plan.group in groups:
         return f"the candidate has the group {plan.group}"

@@ -51,10 +51,10 @@ def for_target(target: str, model: ServedModel, site: Site) -> ChosenRuntime:
     settings = site.runtimes.get("vllm" if name == AUTOMATIC else name, Runtime())
     if name == AUTOMATIC:
         settings = settings.model_copy(update={"env": "default"})
-    beside = site.runtimes.get("llama.cpp", Runtime())
+    llama_cpp = site.runtimes.get("llama.cpp", Runtime())
     if not settings.converter and name != AUTOMATIC:
-        found = beside.converter or (beside.program and f"{os.path.dirname(beside.program)}/convert_hf_to_gguf.py")
-        settings = settings.model_copy(update={"converter": found})
+        beside_program = llama_cpp.program and f"{os.path.dirname(llama_cpp.program)}/convert_hf_to_gguf.py"
+        settings = settings.model_copy(update={"converter": llama_cpp.converter or beside_program})
     alike = tuple(other for other in site.targets if _name_on(other, model, site) == name)
     return ChosenRuntime(name, settings, alike)
 
@@ -74,5 +74,6 @@ def lacking(model: ServedModel, site: Site) -> dict[str, str]:
 
 
 def _name_on(target: str, model: ServedModel, site: Site) -> str:
+    """Return the name of a model's runtime on a target: the one asked for, or else the target's first that fits."""
     fitting = (name for name in site.targets[target].runtimes if not unfitness(name, model, site))
     return model.runtime or next(fitting, AUTOMATIC)

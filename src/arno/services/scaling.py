@@ -69,7 +69,7 @@ def moves(plan: ServicePlan, wanted: Mapping[str, int], replicas: Sequence[Repli
     start = []
     kept: list[ReplicaEntry] = []
     for model_id, count in wanted.items():
-        own = sorted((each for each in in_service if each.model == model_id), key=_worth)
+        own = sorted((each for each in in_service if each.model == model_id), key=_order_of_keeping)
         lasting = [each for each in own if not needs_successor(each, now)][:count]
         expiring = [each for each in own if needs_successor(each, now) and each.phase == "ready"]
         kept += lasting + expiring[: count - sum(each.phase == "ready" for each in lasting)]
@@ -82,6 +82,6 @@ def moves(plan: ServicePlan, wanted: Mapping[str, int], replicas: Sequence[Repli
     return Moves(start=start, retire=[each.id for each in in_service if each not in kept])
 
 
-def _worth(replica: ReplicaEntry) -> tuple[bool, float]:
+def _order_of_keeping(replica: ReplicaEntry) -> tuple[bool, float]:
     """Return a replica's sort key. Those that answer come first, and then the oldest, which had the best target."""
     return replica.phase != "ready", replica.asked

@@ -18,9 +18,9 @@ from arno.system.waiting import pauses
 from arno.values import Level, highest, within
 
 USUAL_SHARE = 10.0
-_STOPPING_SECONDS = 60
-_REACHING_SECONDS = 120
-_PATIENT_SECONDS = 15
+_STOPPING_SECONDS = 60  # The run of a stopped service gets this long to end, before the service is started anew.
+_REACHING_SECONDS = 120  # A ready replica that cannot be reached for this long is reported as an error.
+_PATIENT_SECONDS = 15  # After this long, the user is told what a replica is waiting for.
 
 
 def workspace_of_run() -> Workspace:
@@ -79,7 +79,8 @@ def offer(
         plan = ServicePlan(
             name=name, sensitivity=level, user="", changed=0, main=model, within_run=within_run, **settings
         )
-        news, models = f"It was started with {model.label}.", {}
+        news = f"It was started with {model.label}."
+        models = {}
     target, reason = replica_calls.first_choice(workspace, plan, model)  # This refuses what no target can serve.
     if run.options.planning:
         raise Refused(f"A service cannot be planned further than this: {name} would go to {target}, as {reason}.")
@@ -87,6 +88,7 @@ def offer(
 
 
 def _is_same(one: ServedModel, other: ServedModel) -> bool:
+    """Tell whether two models differ in nothing but their ids."""
     return one.model_copy(update={"id": other.id}) == other
 
 
@@ -118,10 +120,14 @@ def _with_model(
         return f"{model.label} was given new settings.", {"main": model, "previous": plan.main}
     if not is_trial and model == plan.candidate:
         return plan.news, {}
-    share = share if share is not None else 0 if group else USUAL_SHARE
-    whose = [f"{share:g}% of the conversations"] if share or not group else []
-    whose += [f"the conversations of the group {group}"] if group else []
-    news = f"{model.label} is the candidate, with {' and '.join(whose)}."
+    if share is None:
+        share = 0 if group else USUAL_SHARE
+    portions = []
+    if share or not group:
+        portions.append(f"{share:g}% of the conversations")
+    if group:
+        portions.append(f"the conversations of the group {group}")
+    news = f"{model.label} is the candidate, with {' and '.join(portions)}."
     return news, {"candidate": model, "share": share, "group": group}
 
 
@@ -146,7 +152,7 @@ def await_answer(plan: ServicePlan, model: ServedModel) -> ReplicaEntry:
                     said.add(line)
                 if (route := router.choose([model.id])) and not route.is_retiring:
                     return next(entry for entry in own if entry.id == route.replica)
-                _require_hope(workspace, router.plan, model, own)
+                _require_may_yet_answer(workspace, router.plan, model, own)
     finally:
         router.close()
         router.report()
@@ -170,8 +176,10 @@ def _progress(entry: ReplicaEntry) -> Iterator[str]:
         yield "The replica waits for free memory or a GPU. The service goes on starting if you leave."
 
 
-def _require_hope(workspace: Workspace, plan: ServicePlan, model: ServedModel, own: list[ReplicaEntry]) -> None:
-    """Raise an error if a model will not come to answer."""
+def _require_may_yet_answer(
+    workspace: Workspace, plan: ServicePlan, model: ServedModel, own: list[ReplicaEntry]
+) -> None:
+    """Raise an error if the service has dropped a model, or if this machine cannot reach its ready replica."""
     if plan.is_stopped or model not in (plan.main, plan.candidate):
         state = services.find_state(workspace.storage, services.folder_of(workspace.storage, plan))
         trouble = (state or ServiceState(run="")).trouble if plan.is_stopped else ""
@@ -204,7 +212,7 @@ def in_words(plan: ServicePlan, model: ServedModel, replica: ReplicaEntry, addre
 def candidate_to_promote(name: str) -> tuple[ServicePlan, ServedModel]:
     """Return a running service's plan and its candidate, and refuse if it has none."""
     workspace = workspace_of_run()
-    earlier_plan(name)
+    earlier_plan(name)  # This restricts the run if the service is restricted.
     plan = changes.load_running(workspace, name)
     if not plan.candidate:
         offering = f"arno service start {name} --model RELEASE"

@@ -40,6 +40,7 @@ class ServiceTransport(httpx.BaseTransport):
         self._caller.release()
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
+        """Try the model's replicas in turn until one takes the request, and raise once `patience` has run out."""
         request.read()
         tried: list[Route] = []
         with ExitStack() as held:
@@ -96,6 +97,7 @@ class ServiceTransport(httpx.BaseTransport):
     def _record(
         self, route: Route, path: str, began: float, status: int, reader: UsageReader, conversation: str | None
     ) -> None:
+        """Note a request that has ended, for the audit trail and for the service's objective."""
         plan = self._router.plan
         usage = reader.usage()
         facts: dict[str, Any] = {"model": route.label, "digest": route.digest, "replica": route.replica}

@@ -85,4 +85,5 @@ class UsageReader:
 
 
 def _count(counts: dict[str, Any], *names: str) -> int:
+    """Return the first whole number that `counts` has under one of these names, or else 0."""
     return next((counts[name] for name in names if isinstance(counts.get(name), int)), 0)

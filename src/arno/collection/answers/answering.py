@@ -113,7 +113,8 @@ def _supported_parts(draft: Draft, passages: Sequence[Hit], text: _Text, hints_o
     last_lead_in = ""
     gap = ""
     for statement in statements_in(draft):
-        gap = max(statement.gap or " ", gap, key=lambda space: space.count("\n"))  # A dropped one leaves its break.
+        # The line break before a statement that is dropped passes on to the next statement.
+        gap = max(statement.gap or " ", gap, key=lambda space: space.count("\n"))
         if prompt.NO_ANSWER in statement.text:
             text.is_declined = True
             continue

@@ -10,7 +10,7 @@ from arno.collection.search.hits import Hit, citing, title_of
 from arno.collection.search.words import Span
 
 LEAST_ENTAILMENT = 0.9
-_MOST_SENTENCES = 3  # in a row, which are tried before the whole passage
+_MOST_SENTENCES = 3  # So many sentences in a row are tried as evidence, before the whole passage is.
 _STEM = 5  # letters, by which two forms of a word are taken to be the same
 
 
@@ -52,4 +52,5 @@ def _stretches(claim: str, text: str, sentences: Sequence[Span]) -> Iterator[Spa
 
 
 def _stems(text: str) -> set[str]:
+    """Return the first letters of each word of a text, without case and accents. Short words are left out."""
     return {words.folded(word)[:_STEM] for word in words.in_order(text) if len(word) > 3 or not word.isalpha()}

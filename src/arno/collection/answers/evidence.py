@@ -15,8 +15,8 @@ from arno.collection.search.words import Span
 CANDIDATES = 5  # passages that the ranker reads
 MOST_PASSAGES = 3
 MOST_SENTENCES = 3
-_LEAST_RELEVANCE = 1.0  # by the ranker alone
-_LEAST_WITH_READING = 0.0
+_LEAST_RELEVANCE = 1.0  # A passage answers a query if the ranker alone scores it so high.
+_LEAST_WITH_READING = 0.0  # This takes that threshold's place when a reading's confidence is added to the score.
 _HOPELESS = -5.0  # No reading makes up for such a relevance.
 _READING_WEIGHT = 0.5
 _PASSAGE_MARGIN = 3.0  # A passage or a sentence that scores so much below the best one is left out.
@@ -27,7 +27,7 @@ _SENTENCE_MARGIN = 3.0
 class Evidence:
     """The passages that were found for a query, the best first, each with the ranker's score.
 
-    `reading` says where the best passage has an answer. There is none unless it and the query are in English.
+    `reading` says where the best passage has an answer. Only an English passage is read, for an English query.
     """
 
     query: str
@@ -78,6 +78,7 @@ def gather(question: str, earlier: Sequence[str], search: Callable[[str, int], S
 
 
 def _evidence_for(query: str, search: Callable[[str, int], Sequence[Hit]]) -> Evidence:
+    """Search for a query and rank the passages. Read the best one, if it is in English and may hold an answer."""
     hits = [hit for hit in search(query, CANDIDATES) if hit.text.strip()]
     scores = reading_models.relevance(query, [_titled(hit, hit.text) for hit in hits])
     ranked = sorted(zip(scores, hits, strict=True), key=lambda scored: -scored[0])

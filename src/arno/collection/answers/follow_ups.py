@@ -55,5 +55,6 @@ def _leans_back(question: str) -> bool:
 
 @cache
 def _empty_words() -> frozenset[str]:
+    """Return the words that say nothing of a question's subject, without case and accents."""
     listed = [word for common in languages.common_words().values() for word in common]
     return frozenset(map(words.folded, [*listed, *f"{_POINTING_BACK} {_JOINING} {_ONLY_ASKING}".split()]))

@@ -48,8 +48,8 @@ _ASKING = {
     "it": "quando cosa cos qual quali quanta quante quanti spiega spiegami definisci descrivi dimmi",
     "es": "cómo cuándo dónde quién quiénes cuál cuáles cuánto cuánta cuántos cuántas explica explícame dime",
 }
-_LIKELY = 0.6
-_SURE = 0.99
+_LIKELY = 0.6  # At this probability, the identifier is believed about a language that `PHRASES` lacks.
+_SURE = 0.99  # Below this probability, the expected language wins unless the common words speak for another.
 
 
 def language_of(text: str, expected: str = "en") -> str:

@@ -43,6 +43,7 @@ def _is_code(piece: str) -> bool:
 
 
 def _has_code_or_formula(passage: str, piece: str) -> bool:
+    """Tell whether a passage has some code, whatever its white space, or a formula, however that is typeset."""
     if _is_code(piece):
         return bool(_code_pattern(piece).search(passage))
     signs = regex.sub(_TYPESETTING, "", _spelt_out(piece)).rstrip(".,")

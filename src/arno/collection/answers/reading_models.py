@@ -54,14 +54,18 @@ def read(question: str, text: str) -> Reading | None:
         encoded = _encoded(tokenizer, question.rstrip("?. ") + "?", text, return_offsets_mapping=True)
         offsets = encoded.pop("offset_mapping")[0].tolist()
         output = model(**encoded)
-    first = output.start_logits[0].tolist()
-    last = output.end_logits[0].tolist()
-    tokens = [token for token, part in enumerate(encoded.sequence_ids()) if part == 1]
-    if not tokens:
+    start_logits = output.start_logits[0].tolist()
+    end_logits = output.end_logits[0].tolist()
+    text_tokens = [token for token, part in enumerate(encoded.sequence_ids()) if part == 1]
+    if not text_tokens:
         return None
-    ends = last[: tokens[-1] + 1]
-    starts = [(offsets[token][0], first[token] + max(ends[token : token + _LONGEST_ANSWER])) for token in tokens]
-    return Reading(max(logit for _, logit in starts) - first[0] - last[0], starts)
+    ends_in_text = end_logits[: text_tokens[-1] + 1]
+    starts = []
+    for token in text_tokens:
+        best_end = max(ends_in_text[token : token + _LONGEST_ANSWER])
+        starts.append((offsets[token][0], start_logits[token] + best_end))
+    # The model says that there is no answer by pointing at the first token.
+    return Reading(max(logit for _, logit in starts) - start_logits[0] - end_logits[0], starts)
 
 
 def entailment(evidence: str, claim: str) -> float:

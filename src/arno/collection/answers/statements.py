@@ -14,7 +14,7 @@ _CODE_OR_CITATION = regex.compile(
 )
 _THINKING = regex.compile(r"(?s)^\s*<think>.*?(?:</think>|\Z)")
 _UNCLOSED = regex.compile(r"(?:`|\$(?!\d)|\\\()[^\n]*\Z")  # inline code or a formula that is still being written
-_SETTLED_CHARACTERS = 12  # of the next sentence, by which it is plain that the last one has ended
+_SETTLED_CHARACTERS = 12  # A sentence is taken to have ended once so many characters follow it.
 
 
 @dataclass(frozen=True)

@@ -89,10 +89,10 @@ class Writer:
             if conversation:
                 self._headers = {"X-Arno-Conversation": conversation}
         else:
-            of_the_site = InferenceServer(server)
-            self._title = of_the_site.title
-            self._key = of_the_site.key
-            self._client = of_the_site.client()
+            site_server = InferenceServer(server)
+            self._title = site_server.title
+            self._key = site_server.key
+            self._client = site_server.client()
 
     @contextmanager
     def drafting(self, messages: Sequence[dict[str, str]]) -> Iterator[Draft]:

@@ -8,7 +8,7 @@ from arno.errors import Refused
 from arno.patterns import Choice
 from arno.values import Value
 
-PART = "assistant"  # The part of its release, whose value is the definition.
+PART = "assistant"  # The value of this part of an assistant's release is its definition.
 
 
 class Embargo(Value):

@@ -33,6 +33,7 @@ def find(archive: Archive, name: str) -> Rollout | None:
 
 
 def definition_of(archive: Archive, label: str) -> Assistant:
+    """Return the definition in the release `label`. Refuse a release that is not an assistant."""
     parts = releases.checked(archive.storage, label).parts
     if PART not in parts:
         raise Refused(f"The release {label} is not an assistant. Give the assistant another name.")
@@ -40,18 +41,21 @@ def definition_of(archive: Archive, label: str) -> Assistant:
 
 
 def require_free(archive: Archive, name: str) -> None:
-    """Refuse a name that the API has for something else."""
+    """Refuse a name that a service or an inference server has, since the API calls all three by their names."""
     if name in services.folders(archive.storage) or name in archive.site.inference:
         raise Refused(f"{name} is the name of a service or a server. Give the assistant another.")
 
 
 def _save(archive: Archive, rollout: Rollout, action: str, news: str, user: str | None, **changes: Any) -> Rollout:
+    """Store a rollout with some changes, record that in the audit trail, and return the new rollout.
+
+    Only the scores of the main, the candidate and the previous version are kept.
+    """
     user = user or archive.user
     rollout = rollout.model_copy(update=changes | {"news": news, "user": user, "changed": time.time()})
     in_use = (rollout.main, rollout.candidate, rollout.previous)
-    rollout = rollout.model_copy(
-        update={"scores": {label: rollout.scores[label] for label in rollout.scores if label in in_use}}
-    )
+    scores = {label: score for label, score in rollout.scores.items() if label in in_use}
+    rollout = rollout.model_copy(update={"scores": scores})
     archive.trail.record(Event.now(action, rollout.name, user=user, detail=news), rollout.sensitivity)
     folder = AssistantFolder.of(archive.storage, rollout.name, rollout.sensitivity)
     archive.keyring.save(archive.storage, folder.rollout, rollout)
@@ -72,6 +76,7 @@ def offer(label: str, scores: dict[str, SheetScore], share: float | None, group:
 def _offered(
     archive: Archive, label: str, scores: dict[str, SheetScore], share: float | None, group: str | None
 ) -> Rollout:
+    """Store and return the rollout in which the version `label` is the main one or the candidate."""
     name = label.partition("@")[0]
     user = user_of_run()
     involved = (label, *definition_of(archive, label).collections)
@@ -89,9 +94,12 @@ def _offered(
         return _save(archive, rollout, "offer", f"{label} is in use.", user, candidate=None, share=0, group=None)
     rollout = rollout.model_copy(update={"candidate": label, "share": share or 0, "group": group})
     if share is not None or group:
-        whose = [f"{share:g}% of the conversations"] if share is not None else []
-        whose += [f"the conversations of the group {group}"] if group else []
-        return _save(archive, rollout, "offer", f"{label} is the candidate, with {' and '.join(whose)}.", user)
+        portions = []
+        if share is not None:
+            portions.append(f"{share:g}% of the conversations")
+        if group:
+            portions.append(f"the conversations of the group {group}")
+        return _save(archive, rollout, "offer", f"{label} is the candidate, with {' and '.join(portions)}.", user)
     if objection := objection_to(archive, rollout):
         return _save(archive, rollout, "offer", f"{label} is not in use. {objection}", user)
     return _promoted(archive, rollout, user)
@@ -115,6 +123,7 @@ def objection_to(archive: Archive, rollout: Rollout) -> str | None:
 
 
 def promote(archive: Archive, rollout: Rollout, user: str | None = None) -> Rollout:
+    """Make the candidate the main version. Refuse if there is no candidate, or if `objection_to` has a reason."""
     if not rollout.candidate:
         raise Refused(f"The assistant {rollout.name} has no candidate. {rollout.news}")
     if objection := objection_to(archive, rollout):

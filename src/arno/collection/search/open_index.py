@@ -127,7 +127,7 @@ class OpenIndex:
         if terms:
             every = BooleanQuery([(Occur.MUST, MatchQuery(each, column)) for each in terms])
             query = self.table.search(every).select(["_score"]).with_row_id(True).limit(self.size)
-            mask[self._places((query.where(condition, prefilter=True) if condition else query).to_arrow())] = True
+            mask[self._places(_results(query, condition))] = True
         return mask
 
     def scored_headings(self, words: Sequence[str], prefer_whole: bool = False) -> Any:
@@ -155,7 +155,7 @@ class OpenIndex:
                 .with_row_id(True)
                 .limit(count or self.size)
             )
-            found = (query.where(condition, prefilter=True) if condition else query).to_arrow()
+            found = _results(query, condition)
             scores[self._places(found)] = found["_score"].to_numpy()
         return scores
 
@@ -171,7 +171,7 @@ class OpenIndex:
         # What a filter keeps may lie in any partition, so a filtered search is exact.
         query = passage_table.nearest(self.table, vector, None if condition else self._probes)
         query = query.select(["_distance"]).with_row_id(True).limit(count)
-        found = (query.where(condition, prefilter=True) if condition else query).to_arrow()
+        found = _results(query, condition)
         return self._places(found), 1 - found["_distance"].to_numpy()
 
     def read(self, places: Any) -> list[dict[str, Any]]:
@@ -313,3 +313,8 @@ class OpenIndex:
                 found[value] += int(counted[number])
         commonest_first = sorted(found.items(), key=lambda each: (-each[1], each[0]))
         return {value: count for value, count in commonest_first if count}
+
+
+def _results(query: Any, condition: str | None) -> Any:
+    """Run a LanceDB search over the rows that meet an SQL condition, or over all rows, and return an Arrow table."""
+    return (query.where(condition, prefilter=True) if condition else query).to_arrow()

@@ -146,7 +146,7 @@ class Ranker:
         return self.with_headings and bool(self._heading_scores.any())
 
     def _headings_with(self, word: str) -> Any:
-        """Return, for each passage, whether it is the first of a document whose heading has a word. Ask only once."""
+        """Return, for each passage, whether it is the first of a document whose heading has a word. This is cached."""
         if word not in self._headings_by_word:
             self._headings_by_word[word] = self.index.scored_headings([word]) > 0
         return self._headings_by_word[word]
@@ -275,7 +275,10 @@ class Ranker:
         return has_all
 
     def count_with_all_words(self, matching: Any) -> int:
-        """Count the hits that have every word and prefix in one passage and its heading. `matching` have any."""
+        """Count the hits that have every word and prefix in one passage and its heading.
+
+        `matching` are the places of the hits that have any of them.
+        """
         if len(set(self.query.words)) + len(self.query.prefixes) + bool(self.query.phrases) < 2:
             return len(matching)
         has_all = self._has_all_words

@@ -418,7 +418,7 @@ class Searcher:
     def _encoded(self, query: str) -> Any:
         """Return a query's embedding, loading the release's model at first use."""
         if not self._model:
-            with _loading:  # the versions of a collection share one
+            with _loading:  # The versions of a collection share one loaded model.
                 part = self._parts.model
                 model = _models.get(part) or embedding_models.Model(self._intact(part))
                 self._model = model
@@ -427,7 +427,7 @@ class Searcher:
 
     def _intact(self, part: Ref) -> Any:
         """Check a part's files and return their path. On a mount they are used in place, and may have changed."""
-        folder = self._store.path(part)  # says what is missing
+        folder = self._store.path(part)  # This raises an error that names any missing file.
         if not self._store.is_intact(part):
             raise Damaged(f"{self._store.uri(part)} is not as it was published. See: arno verify")
         return folder

@@ -40,6 +40,7 @@ def of_answer(text: str, anchor: str, numbers: Collection[int] | None = None) ->
 
 
 def _in_dollars(match: re.Match[str]) -> str:
+    """Return a formula in LaTeX's brackets as one in dollar signs, which the parser reads. Code stays as it is."""
     code, inline, displayed = match.groups()
     return code or (f"${inline.strip()}$" if inline else f"$${displayed.strip()}$$")
 
@@ -61,6 +62,8 @@ def _parser() -> MarkdownIt:
 
 
 def _text_with_citations(renderer: Any, tokens: Sequence[Any], index: int, options: Any, env: Any) -> str:
+    """Render a piece of text as HTML, in which each citation's number links to its source."""
+
     def linked(match: re.Match[str]) -> str:
         if env["numbers"] is not None and int(match[1]) not in env["numbers"]:
             return match[0]

@@ -30,7 +30,7 @@ from arno.services import lookup
 from arno.values import highest
 
 T = TypeVar("T")
-_MOST_AT_ONCE = 200
+_MOST_AT_ONCE = 200  # So many threads may work on answers.
 
 
 class Unavailable(ArnoError):
@@ -157,7 +157,7 @@ def ask(
 
 
 def _texts_of(parts: Iterator[str | Answer]) -> Generator[str, None, list[Answer]]:
-    """Yield the texts among an answer's parts, and return the rest."""
+    """Yield the texts among an answer's parts, and return a list that ends with the whole `Answer`."""
     wholes = []
     with closing(parts):  # type: ignore[type-var]
         for part in parts:
@@ -190,6 +190,7 @@ def _writer_for(visit: Visit, definition: Assistant, shelf: Shelf, conversation:
 
 
 def _digests_of(shelf: Shelf, hits: Sequence[Hit]) -> list[str]:
+    """Return the distinct digests that the audit trail keeps of some hits, which may be of several collections."""
     of_each = (
         version.digests_of([hit for hit in hits if shelf.version_of(hit) is version])
         for version in shelf.versions.values()
@@ -200,12 +201,13 @@ def _digests_of(shelf: Shelf, hits: Sequence[Hit]) -> list[str]:
 def _route_of(shelf: Shelf, answer: Answer) -> str:
     """Return what the audit trail says of where an answer came from."""
     collections = ", ".join(version.release.label for version in shelf.versions.values())
-    route = {name.removeprefix("x-arno-"): fact for name, fact in answer.route.items()}
-    writer = "".join(f"; {name} {fact}" for name, fact in route.items())
+    writer = "".join(f"; {name.removeprefix('x-arno-')} {fact}" for name, fact in answer.route.items())
     return f"{'answered' if answer.found else 'found no answer'} from {collections}{writer}"
 
 
 def _shown(shelf: Shelf, answer: Answer) -> ShownAnswer:
+    """Return an answer in the form that the chat shows and a conversation stores."""
+
     def shown(citation: Citation) -> ShownCitation:
         hit = citation.hit
         version = shelf.version_of(hit)

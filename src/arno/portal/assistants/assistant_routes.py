@@ -23,6 +23,7 @@ from arno.site.portal_settings import OWNER
 
 
 def routes(visit_of: Callable[[Any, str], Visit], tokens: Tokens) -> APIRouter:
+    """Return the router of the list of assistants, of each one's chat, and of its teacher's page."""
     router = APIRouter(include_in_schema=False, prefix="/assistants")
 
     def own_conversations(request: Request, visit: Visit, assistant: OpenAssistant) -> Conversations:

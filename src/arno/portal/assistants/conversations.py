@@ -84,15 +84,14 @@ class Conversations:
         }
 
     def turns(self, conversation: str, most: int | None = None) -> list[Turn]:
-        """Return the turns of a conversation that have not expired."""
+        """Return the turns of a conversation that have not expired and can be decrypted, or the first `most`."""
         folder = f"{self._folder}/{conversation}"
         names = [name for name in self._storage.names(folder) if not _has_expired(name)]
         turns = []
         for name in names[:most]:
             with suppress(InvalidToken):
                 if stored := StoredTurn.find(self._storage, f"{folder}/{name}"):
-                    answer = stored.answer and ShownAnswer.model_validate_json(self._cipher.decrypt(stored.answer))
-                    turns.append(Turn(Asked.model_validate_json(self._cipher.decrypt(stored.question)), answer or None))
+                    turns.append(self._unsealed(stored))
         return turns
 
     def add(self, conversation: str, question: str, answer: ShownAnswer, days: float, share: bool) -> None:
@@ -125,6 +124,12 @@ class Conversations:
     def _sealed(self, value: BaseModel) -> str:
         return self._cipher.encrypt(value.model_dump_json().encode()).decode()
 
+    def _unsealed(self, stored: StoredTurn) -> Turn:
+        """Decrypt a stored turn. Raise `InvalidToken` if it was not encrypted with this person's key."""
+        answer = ShownAnswer.model_validate_json(self._cipher.decrypt(stored.answer)) if stored.answer else None
+        question = Asked.model_validate_json(self._cipher.decrypt(stored.question))
+        return Turn(question, answer)
+
     def _without_names(self, question: str) -> str:
         """Return a question without email addresses, and without the parts of its asker's own name."""
         own = [re.escape(word) for word in re.findall(r"[^\W\d_]{3,}", self._user.partition("@")[0])]
@@ -146,6 +151,7 @@ def shared_questions(storage: Storage, folder: AssistantFolder) -> list[str]:
 
 
 def _is_past(name: str) -> bool:
+    """Tell whether the file of a shared question is past its time. A name that gives no time counts as past."""
     expiry = name.partition("-")[0]
     return not expiry.isdecimal() or int(expiry) <= time.time()
 
@@ -160,7 +166,11 @@ def delete_expired(storage: Storage, folder: AssistantFolder) -> None:
             kept.add(conversation)
         else:
             expired.append(path)
-    for path in {path if (conversation := path.rpartition("/")[0]) in kept else conversation for path in expired}:
+    unwanted = set()
+    for path in expired:
+        conversation = path.rpartition("/")[0]
+        unwanted.add(path if conversation in kept else conversation)  # A conversation with no turn left goes whole.
+    for path in unwanted:
         storage.remove(f"{folder.conversations}/{path}")
     for name in storage.names(folder.shared):
         if name[0] != "." and _is_past(name):

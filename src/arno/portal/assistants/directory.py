@@ -25,6 +25,8 @@ FRESH_SECONDS = 1
 
 @dataclass(frozen=True)
 class OpenAssistant:
+    """An assistant as the portal has read it: its rollout, and the definitions of the versions that answer."""
+
     rollout: Rollout
     folder: AssistantFolder
     versions: dict[str, Assistant]  # The main one, and any candidate, by label.
@@ -70,13 +72,15 @@ def _is_among(reader: PortalReader, named: tuple[str, ...]) -> bool:
 
 
 class Directory:
+    """The project's assistants, which are read again from the namespace when the last look is a second old."""
+
     def __init__(self, archive: Archive) -> None:
         self._archive = archive
         self._definitions: dict[str, Assistant] = {}
         self._open: dict[str, OpenAssistant] = {}
-        self._read = float("-inf")
+        self._read_at = float("-inf")
         self._lock = threading.Lock()
-        self._troubled: set[str] = set()
+        self._warned_about: set[str] = set()
 
     @property
     def last_known(self) -> dict[str, OpenAssistant]:
@@ -86,15 +90,18 @@ class Directory:
     def all(self, afresh: bool = False) -> dict[str, OpenAssistant]:
         """Return the assistants by name, as they were within the last second."""
         with self._lock:
-            if afresh or time.monotonic() - self._read > FRESH_SECONDS:
+            if afresh or time.monotonic() - self._read_at > FRESH_SECONDS:
                 folders = assistants.folders(self._archive.storage)
                 opened = {name: self._opened(name, folder) for name, folder in sorted(folders.items())}
                 self._open = {name: assistant for name, assistant in opened.items() if assistant}
-                self._read = time.monotonic()
+                self._read_at = time.monotonic()
             return self._open
 
     def _opened(self, name: str, folder: AssistantFolder) -> OpenAssistant | None:
-        """Read an assistant. One that is untrusted or withdrawn is left out, and any other fault is raised."""
+        """Read an assistant. One that is untrusted or withdrawn is left out.
+
+        After any other fault, the assistant is returned as it was last read. If it never was, the fault is raised.
+        """
         try:
             if not (rollout := rollouts.find(self._archive, name)):
                 return None
@@ -102,9 +109,9 @@ class Directory:
             for label in labels - self._definitions.keys():
                 self._definitions[label] = rollouts.definition_of(self._archive, label)
         except (Untrusted, Refused) as error:
-            if name not in self._troubled:
+            if name not in self._warned_about:
                 log.warning("The assistant %s is not offered: %s", name, error)
-            self._troubled.add(name)
+            self._warned_about.add(name)
             return None
         except ArnoError:
             if name not in self._open:  # What it hides is not known, so nothing can safely be shown.
@@ -123,7 +130,8 @@ class Directory:
     def hidden_patterns(self, collection: str, reader: PortalReader | None) -> tuple[str, ...]:
         """Return the patterns of a collection's files that a reader is not to see now. None stands for any student.
 
-        What a candidate hides is hidden from everyone, since a student could otherwise ask until they met the other.
+        What either the main version or the candidate hides is hidden under both, since a student could otherwise
+        start conversations until they got the version that shows it.
         """
         return tuple(
             pattern

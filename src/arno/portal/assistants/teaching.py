@@ -14,6 +14,7 @@ MOST_DOCUMENTS = 15
 
 
 def view(visit: Visit, assistant: OpenAssistant) -> dict[str, Any]:
+    """Return the values for the teacher's page: the use of the last days, the most cited files, and what is hidden."""
     storage = visit.service.workspace.storage
     summary = use.summary(storage, assistant.folder)
     paths = {}
@@ -22,10 +23,12 @@ def view(visit: Visit, assistant: OpenAssistant) -> dict[str, Any]:
             paths[collection] = visit.using(collection, lambda version, searcher: searcher.sources())
     visit.release = assistant.rollout.main
     visit.level = assistant.rollout.sensitivity
-    keys = ((use.document_key(collection, path), path) for collection in paths for path in paths[collection])
-    cited = sorted(
-        ((summary.cited[key], path) for key, path in keys if summary.cited[key]), key=lambda pair: (-pair[0], pair[1])
-    )
+    cited = []
+    for collection, listed in paths.items():
+        for path in listed:
+            if count := summary.cited[use.document_key(collection, path)]:
+                cited.append((count, path))
+    cited.sort(key=lambda pair: (-pair[0], pair[1]))
     every_path = [path for listed in paths.values() for path in listed]
     embargoes = dict.fromkeys(embargo for version in assistant.current for embargo in version.hide)
     return {

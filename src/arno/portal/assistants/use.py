@@ -16,7 +16,7 @@ from arno.portal.refusals import TooOften
 
 SHOWN_DAYS = 30
 KEPT_DAYS = 365
-_changing = [threading.Lock() for _ in range(64)]
+_locks = [threading.Lock() for _ in range(64)]  # A person's file is changed under the lock that its address hashes to.
 
 
 def today() -> str:
@@ -35,7 +35,7 @@ class StudentUse:
         self._storage = storage
         self._user = user
         self._address = f"{folder.use}/{today()}/{fingerprint('student', user)[:24]}.json"
-        self._lock = _changing[hash(self._address) % len(_changing)]
+        self._lock = _locks[hash(self._address) % len(_locks)]
 
     def day(self) -> StudentDay:
         return StudentDay.find(self._storage, self._address) or StudentDay(user=self._user)
@@ -67,11 +67,13 @@ class StudentUse:
             self._change(day, asked=max(day.forgiven, day.asked - 1))
 
     def note_answer(self, documents: Iterable[str]) -> None:
+        """Count a question that the collections answered, with the `document_key` of each document that was cited."""
         with self._lock:
             day = self.day()
             self._change(day, answered=day.answered + 1, cited=dict(Counter(day.cited) + Counter(set(documents))))
 
     def reset(self) -> None:
+        """Give the person their whole limit again. The teacher's sums still count what was asked."""
         with self._lock:
             day = self.day()
             if day.asked:
@@ -114,10 +116,12 @@ def summary(storage: Storage, folder: AssistantFolder) -> UseSummary:
 
 @lru_cache(maxsize=20_000)
 def _read(storage: Storage, address: str, stat: Stat) -> StudentDay | None:
+    """Read one person's day. `stat` is there for the cache's key, so that a file which has changed is read again."""
     return StudentDay.find(storage, address)
 
 
 def delete_old(storage: Storage, folder: AssistantFolder) -> None:
+    """Delete the counts of the days that are more than `KEPT_DAYS` ago."""
     oldest = f"{datetime.fromtimestamp(time.time() - 86400 * KEPT_DAYS, UTC):%Y-%m-%d}"
     for day in storage.names(folder.use):
         if day < oldest:

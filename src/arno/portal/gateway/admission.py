@@ -21,6 +21,8 @@ _USUAL_LIMITS = ServiceAccess(groups=())
 
 @dataclass(frozen=True)
 class ApiCaller:
+    """The reader who sent a request to the API, with what their key allows."""
+
     reader: PortalReader
     only: str | None = None  # The one service that a member of the project has made the caller's key for.
     is_cleared: bool = True  # Whether the caller's groups count for restricted models.
@@ -55,6 +57,7 @@ class Doorkeeper:
         self._revoked: set[str] = set()
 
     def refresh(self) -> None:
+        """Read which keys have been revoked. That is needless until some key has been used."""
         if self._known:
             self._revoked = keys.revoked(self._shared.workspace.storage)
 
@@ -76,16 +79,16 @@ class Doorkeeper:
         return caller
 
     def _look_up(self, digest: str) -> None:
+        """Read the key with this digest from the storage and remember its caller. An unknown key leaves nothing."""
         if found := keys.find(self._shared.workspace, digest):
             key, is_cleared = found
             if len(self._known) >= _MOST_REMEMBERED:
                 self._known = {}
-            self._known[digest] = (
-                key,
-                ApiCaller(PortalReader.known(key.user, key.groups, key.id), key.service, is_cleared),
-            )
+            reader = PortalReader.known(key.user, key.groups, key.id)
+            self._known[digest] = (key, ApiCaller(reader, only=key.service, is_cleared=is_cleared))
 
     def _unknown(self, address: str, has_sent_one: bool) -> ApiError:
+        """Return the refusal of a missing or unknown key, and count the try against its address's rate limit."""
         try:
             self._shared.admit(PortalReader(), address)
         except TooOften as error:

@@ -31,6 +31,8 @@ _ONWARD_HEADERS = ("anthropic-version", "anthropic-beta")
 
 
 class Gateway:
+    """The handler of the requests under `/v1`. It answers only while `running`."""
+
     def __init__(self, shared: Service, tokens: Tokens, url: str | None) -> None:
         self.shared = shared
         self._url = url
@@ -39,6 +41,7 @@ class Gateway:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        """Keep the connections to the replicas open, and the gateway's state current, while the block runs."""
         timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=3 * self.shared.site.serving.stall_seconds)
         options: dict[str, Any] = {"cookie_jar": aiohttp.DummyCookieJar(), "skip_auto_headers": ["Accept-Encoding"]}
         async with aiohttp.ClientSession(
@@ -49,6 +52,7 @@ class Gateway:
                 yield
 
     async def handle(self, path: str, scope: Any, receive: Any, send: Send) -> None:
+        """Answer one ASGI request. `path` is its path without the portal's prefix."""
         headers = {name.decode("latin-1"): text.decode("latin-1") for name, text in scope["headers"]}
         try:
             caller = await self.state.doorkeeper.caller_of(headers, (scope.get("client") or [""])[0])
@@ -76,6 +80,7 @@ class Gateway:
         return {offer.plan.group for offer in self.state.offers.services.values() if offer.plan.group}
 
     async def _models(self, caller: ApiCaller, only: str) -> bytes:
+        """Return the JSON list of the models that a caller may use, or of the one model that `only` names."""
         await run_in_threadpool(self.state.refresh, _FRESH_SECONDS)
         owner = self.shared.site.project
         names = [name for _, name in self.usable(caller)]
@@ -86,6 +91,7 @@ class Gateway:
         return json.dumps(models[only] if only else {"object": "list", "data": list(models.values())}).encode()
 
     def _parsed(self, caller: ApiCaller, path: str, headers: Mapping[str, str], raw: bytes) -> ApiRequest:
+        """Return a request with its body parsed and its conversation named. Raise `ApiError` if it names no model."""
         try:
             body = json.loads(raw)
         except (ValueError, RecursionError) as error:
@@ -98,17 +104,17 @@ class Gateway:
         return ApiRequest(caller, path, headers, raw, body, conversation, time.time(), base)
 
     def _conversation_of(self, caller: ApiCaller, body: dict[str, Any]) -> str:
-        """Return an id that each turn of a chat shares, from its first question. That cannot be guessed from the id."""
+        """Return an id that all the turns of a chat share: a keyed hash of the caller and the first question."""
         turns = body.get("messages") or body.get("input")
-        asked = (
-            (turn for turn in turns if isinstance(turn, dict) and turn.get("role") == "user")
-            if isinstance(turns, list)
-            else iter([turns])
-        )
-        opening = f"{caller.reader.name} {next(asked, None)}"
+        first_question = turns
+        if isinstance(turns, list):
+            questions = (turn for turn in turns if isinstance(turn, dict) and turn.get("role") == "user")
+            first_question = next(questions, None)
+        opening = f"{caller.reader.name} {first_question}"
         return hmac.digest(self._secret, opening.encode(errors="replace"), "sha256").hex()[:16]
 
     async def _offer_for(self, request: ApiRequest) -> Offer:
+        """Return the service or the server that a request names. Raise `ApiError` if there is none."""
         name = request.model.partition(":")[0]
         offer = self.state.offers.find(name)
         if not (offer and offer.names_for(request.caller)):  # It may have been started a moment ago.
@@ -192,16 +198,16 @@ class Gateway:
     def _record(self, request: ApiRequest, offer: Offer, exchange: Exchange | None, outcome: str, guess: int) -> int:
         """Add a request to the audit trail and the metrics, and return its tokens.
 
-        `guess` is at those of its prompt.
+        `guess` stands for the tokens of the prompt if a model worked on the request and did not count them.
         """
-        where: dict[str, Any] = {}
+        served: dict[str, Any] = {}
         if exchange and (route := exchange.route):
             usage = exchange.reader.usage()
             was_worked_on = outcome in ("ok", "left") or exchange.is_cut
-            where = {"model": route.label, "digest": route.digest, "replica": route.replica, "target": route.target}
-            where["reason"] = exchange.reason
-            where["prompt_tokens"] = usage.prompt if usage.is_stated or not was_worked_on else guess
-            where["answer_tokens"] = usage.answer
+            served = {"model": route.label, "digest": route.digest, "replica": route.replica, "target": route.target}
+            served["reason"] = exchange.reason
+            served["prompt_tokens"] = usage.prompt if usage.is_stated or not was_worked_on else guess
+            served["answer_tokens"] = usage.answer
         reader = request.caller.reader
         entry = ServedRequest(
             time=request.time,
@@ -211,7 +217,7 @@ class Gateway:
             outcome=outcome,
             token=reader.token,
             conversation=request.conversation,
-            **where,
+            **served,
         )
         self.state.requests.add(entry, offer.level)
         self.state.metrics.count(entry, offer.level, exchange.first_token_seconds if exchange else None)
@@ -225,6 +231,7 @@ def _answers(request: ApiRequest) -> int:
 
 
 def _most_prompt_tokens(request: ApiRequest, context: int) -> int:
+    """Return the most tokens that a request's prompt can have: one context, or one for each text to embed."""
     texts = request.body.get("input")
     return context * len(texts) if request.path == "/v1/embeddings" and isinstance(texts, list) else context
 
@@ -240,6 +247,7 @@ def _most_answer_tokens(request: ApiRequest, context: int) -> tuple[int, str]:
 
 
 async def _body_of(receive: Any) -> bytes:
+    """Return the whole body of an ASGI request. Raise `ApiError` as soon as it is too large."""
     chunks = []
     size = 0
     while True:

@@ -17,11 +17,16 @@ _KINDS = {
 
 def outcome_of(status: int) -> str:
     """Return what the audit trail calls an answer with this status."""
-    usual = "ok" if status < 400 else "refused" if status < 500 else "failed"
-    return _KINDS.get(status, (usual, ""))[0]
+    if status in _KINDS:
+        return _KINDS[status][0]
+    if status < 400:
+        return "ok"
+    return "refused" if status < 500 else "failed"
 
 
 class ApiError(Exception):
+    """A refusal or a failure, with its HTTP status and any time after which the client should try again."""
+
     def __init__(self, status: int, message: str, retry_seconds: float | None = None) -> None:
         super().__init__(message)
         self.status = status
@@ -29,7 +34,10 @@ class ApiError(Exception):
 
     @property
     def body(self) -> bytes:
-        kind = _KINDS.get(self.status, ("", "invalid_request_error" if self.status < 500 else "server_error"))[1]
+        if self.status in _KINDS:
+            kind = _KINDS[self.status][1]
+        else:
+            kind = "invalid_request_error" if self.status < 500 else "server_error"
         return json.dumps({"error": {"message": str(self), "type": kind, "param": None, "code": None}}).encode()
 
     async def send(self, send: Send) -> None:

@@ -18,17 +18,18 @@ from arno.portal.gateway.api_request import ApiRequest
 from arno.portal.visits import Service, Visit
 
 _SOURCES = "\n\n---\n"
-_CHORE = "### Task:"  # Open WebUI begins so when it wants a title or tags for a chat.
+_CHORE = "### Task:"  # Open WebUI starts its request for a chat's title or tags with these words.
 _MARKDOWN_SIGN = re.compile(r"[\\`*_\[\]<>!$#|~&]")
 
 
 def _is_allowed(assistant: OpenAssistant, caller: ApiCaller) -> bool:
-    return caller.only in (None, assistant.name) and (
-        caller.is_cleared or assistant.rollout.sensitivity != "restricted"
-    )
+    """Tell whether a caller's key reaches an assistant. The caller's groups are checked by `asking.may_use`."""
+    is_cleared = caller.is_cleared or assistant.rollout.sensitivity != "restricted"
+    return caller.only in (None, assistant.name) and is_cleared
 
 
 def names_for(shared: Service, caller: ApiCaller) -> list[str]:
+    """Return the names of the assistants that a caller may use."""
     allowed = (each for each in shared.assistants.all().values() if _is_allowed(each, caller))
     return [each.name for each in allowed if asking.may_use(shared, each, caller.reader)]
 
@@ -58,6 +59,8 @@ async def answer(shared: Service, assistant: OpenAssistant, request: ApiRequest,
 
 
 async def _stream(parts: AsyncIterator[str | ShownAnswer], head: dict[str, Any], send: Send) -> None:
+    """Send an answer's parts as the events of a streamed chat completion. Each event has the fields of `head`."""
+
     async def event(data: str) -> None:
         await send({"type": "http.response.body", "body": f"data: {data}\n\n".encode(), "more_body": True})
 
@@ -84,7 +87,7 @@ def _as_api_error(error: BaseException) -> ApiError:
 
 
 def _question_in(messages: Any) -> tuple[str, list[str]]:
-    """Return a chat's last question, and the earlier ones. A system message is not the teacher's."""
+    """Return a chat's last question and the earlier ones. System messages are ignored: only a teacher instructs."""
     if not (isinstance(messages, list) and messages and all(isinstance(each, dict) for each in messages)):
         raise ApiError(400, 'messages must be a list, as in [{"role": "user", "content": "Hello"}].')
     if messages[-1].get("role") != "user":
@@ -98,6 +101,7 @@ def _question_in(messages: Any) -> tuple[str, list[str]]:
 
 
 def _text_of(message: dict[str, Any]) -> str:
+    """Return a message's text, whether it is one string or a list of parts. Raise `ApiError` for anything else."""
     content = message.get("content") or ""
     if isinstance(content, list) and all(
         isinstance(part, dict) and isinstance(part.get("text"), str) for part in content
@@ -109,7 +113,7 @@ def _text_of(message: dict[str, Any]) -> str:
 
 
 def _sources(answer: ShownAnswer) -> str:
-    """Return the list of an answer's sources in Markdown, in which their words stay words."""
+    """Return the list of an answer's sources in Markdown, with any markup in their titles and quotations escaped."""
 
     def plain(text: str) -> str:
         return _MARKDOWN_SIGN.sub(r"\\\g<0>", " ".join(text.split()))

@@ -13,7 +13,7 @@ from arno.services.routes import Route
 from arno.services.usage_reading import UsageReader
 
 _NOT_TAKEN = (401, 403, 503)  # The replica is ending, or does not know this portal yet.
-_MOST_ERRORS = 2  # The request itself may be what fails, or what ends a runtime.
+_MOST_ERRORS = 2  # A request is given up after it has failed on so many routes, since it may itself be the cause.
 _MOST_HELD_BYTES = 2**14
 _COLD_RETRY_SECONDS = 15
 _CUT = ApiError(502, "The model's replica was lost before its answer ended. Ask again.")
@@ -21,12 +21,16 @@ _CUT = ApiError(502, "The model's replica was lost before its answer ended. Ask 
 
 @dataclass
 class _Failure:
+    """A try that gave the client nothing, so that another route may be tried."""
+
     route: Route
-    error: bytes | None = None  # What it answered, if it did.
+    error: bytes | None = None  # The body of the route's error, if it sent one.
     was_taken: bool = True  # False if the runtime never saw the request.
 
 
 class Exchange:
+    """One request's way to a model and back, with the facts that the audit trail keeps of it."""
+
     def __init__(self, session: aiohttp.ClientSession, offer: Offer, choices: list[ModelChoice], send: Send) -> None:
         self._session = session
         self._offer = offer
@@ -46,8 +50,9 @@ class Exchange:
         if not self.route:
             return ""
         of_model = next(choice.reason for choice in self._choices if choice.id == self.route.model_id)
-        again = ["another replica had failed"] if any(each.route is not self.route for each in self._failures) else []
-        return "; ".join([of_model, *again, self.route.reason])
+        if any(each.route is not self.route for each in self._failures):
+            return f"{of_model}; another replica had failed; {self.route.reason}"
+        return f"{of_model}; {self.route.reason}"
 
     async def run(
         self, path: str, body: bytes, headers: dict[str, str], hides_usage: bool, wait_seconds: float
@@ -70,7 +75,8 @@ class Exchange:
                     self._failures.append(failure)
                     if failure.error or not self._offer.may_start_cold:
                         tried.add(route)
-                    if failure.was_taken and all(each.route is not route for each in self._failures[:-1]):
+                    is_first_on_route = all(each.route is not route for each in self._failures[:-1])
+                    if failure.was_taken and is_first_on_route:  # The wait for another replica starts afresh.
                         deadline = time.monotonic() + wait_seconds
                 elif tried or time.monotonic() > deadline:
                     break
@@ -81,7 +87,7 @@ class Exchange:
     async def _try(
         self, route: Route, path: str, body: bytes, headers: dict[str, str], hides_usage: bool
     ) -> _Failure | None:
-        """Ask one route. Return None once the client has been answered, well or badly."""
+        """Ask one route. Return its failure, or None once the client has been answered, well or badly."""
         if route.authorization:
             headers = headers | {"authorization": route.authorization}
         try:
@@ -156,7 +162,10 @@ class Exchange:
                 self._offer.tally(model_id, has_failed=True)
 
     def _given_up(self) -> ApiError:
-        """Count a request that nothing answered against the last model that it could have had, and return the error."""
+        """Return the error for a request that nothing answered.
+
+        The failure counts against the model that was tried last, or against the main one if none was tried.
+        """
         self._offer.tally(self._failures[-1].route.model_id if self._failures else self._main_id(), has_failed=True)
         self.reader = UsageReader(is_stream=False)
         if said := next((failure.error for failure in reversed(self._failures) if failure.error), None):

@@ -21,6 +21,7 @@ class GatewayMetrics:
         self.replicas = Gauge("arno_service_replicas", "Replicas that answer", ["service"], registry=registry)
 
     def count(self, request: ServedRequest, level: Level, first_token_seconds: float | None) -> None:
+        """Count a request that has ended, with its tokens and its wait for the first one."""
         labels = _UNNAMED if level == "restricted" else (request.service, request.model or "")
         self.requests.labels(*labels, request.outcome).inc()
         self.tokens.labels(*labels, "prompt").inc(request.prompt_tokens)

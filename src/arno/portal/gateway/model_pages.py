@@ -21,6 +21,7 @@ from arno.site.portal_settings import ANYONE, SIGNED_IN
 
 
 def routes(visit_of: Callable[[Any, str], Visit], gateway: Gateway) -> APIRouter:
+    """Return the router of the page that lists a reader's models and keys, and of each service's page."""
     router = APIRouter(include_in_schema=False)
     workspace = gateway.shared.workspace
     making_a_key = threading.Lock()

@@ -36,12 +36,14 @@ class ModelChoice(NamedTuple):
 
 
 class Offer(Protocol):
+    """What the gateway needs of a service or of an inference server. See `Router` for the other methods."""
+
     name: str
     level: Level  # The zone of its audit events.
     may_start_cold: bool  # Whether a request should wait for a route to appear.
 
     def names_for(self, caller: ApiCaller) -> list[str]:
-        """Return the names of its models in the API, leaving out any that the caller may not read."""
+        """Return the names of this offer's models in the API, leaving out any that the caller may not read."""
 
     def choices(self, caller: ApiCaller, asked: str, path: str, conversation: str) -> list[ModelChoice]:
         """Return the models that may answer a request, the best first. Raise `ApiError` if there is none."""
@@ -49,7 +51,7 @@ class Offer(Protocol):
     def choose(self, model_ids: Sequence[str], tried: Collection[Route]) -> Route | None: ...
 
     def name_upstream(self, asked: str) -> str:
-        """Return the name by which its server knows a model."""
+        """Return the name by which the server behind this offer knows a model."""
 
     def asking(self, model_id: str) -> AbstractContextManager[None]: ...
 
@@ -59,6 +61,8 @@ class Offer(Protocol):
 
 
 class ServiceOffer(Router):
+    """One of the project's services, with the rules on who may be answered by each of its models."""
+
     may_start_cold = True
 
     def __init__(self, workspace: Workspace, folder: ServiceFolder) -> None:
@@ -158,6 +162,8 @@ def no_such_model(asked: str) -> ApiError:
 
 
 class Offers:
+    """All that the API offers, by name. `refresh` keeps the services current, and the servers never change."""
+
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self.services: dict[str, ServiceOffer] = {}

@@ -28,7 +28,10 @@ class Reservation:
 
 
 class Quotas:
-    """The event loop reserves and settles. Another thread calls `exchange`, by which portals share their counts."""
+    """The tokens that each person has spent and reserved today.
+
+    The event loop reserves and settles. Another thread calls `exchange`, by which portals share their counts.
+    """
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
@@ -100,4 +103,5 @@ class Quotas:
 
 
 def _account(service: str, user: str) -> str:
+    """Return the key under which a person's use of a service is counted. It names neither of them."""
     return fingerprint("spending", [service, user])[:20]

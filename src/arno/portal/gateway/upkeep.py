@@ -52,6 +52,7 @@ class GatewayState:
                 self._refreshed = time.monotonic()
 
     def flush(self) -> None:
+        """Store the requests that have ended, and share the counts of tokens with the other portals."""
         self.requests.flush()
         if self.offers.all():
             self.quotas.exchange()
@@ -88,7 +89,7 @@ class GatewayState:
 
 
 def _attempt(work: Callable[[], object], last_trouble: str) -> str:
-    """Do some work, and return what went wrong. That is logged unless it went wrong the last time too."""
+    """Do some work, and return the text of its error, or "" if it had none. A repeated error is logged only once."""
     try:
         work()
     except Exception as error:  # Whatever the fault, the thread must live to try again.

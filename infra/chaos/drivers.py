@@ -85,13 +85,9 @@ class DetachedDriver(Driver):
 
     @property
     def log(self) -> str:
-        """What the last command printed, and then the run as that command showed it, which has any error."""
-        if not self._run_id:
-            return self.command.log
-        logs = self._start("logs", self._run_id)
-        logs.process.wait()
-        error = self.index.run(self._run_id).error or ""
-        return "\n".join([logs.out[-2000:], self.command.log[-1000:], error])
+        """What the last command printed, and then the error that the run has recorded, if any."""
+        error = self.index.run(self._run_id).error if self._run_id else None
+        return f"{self.command.log}{error or ''}"
 
     @property
     def run_id(self) -> str | None:

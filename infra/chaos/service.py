@@ -83,7 +83,8 @@ class Service:
             while not self.over.wait(0.5):
                 messages = [{"role": "user", "content": f"tokens={_TOKENS} pause=0.2 {self.answers.total()}"}]
                 question = {"model": _NAME, "messages": messages, "stream": bool(number % 2)}
-                self._judge(client.post("chat/completions", json=question))
+                with self.troubles.noting():
+                    self._judge(client.post("chat/completions", json=question))
 
     def _judge(self, response: httpx.Response) -> None:
         """Count a response if it is whole, or fails in a way that the manual allows. Otherwise note a trouble."""

@@ -21,7 +21,7 @@ class Troubles(list[str]):
         try:
             yield
         except Exception:
-            self.add(traceback.format_exc())
+            self.add(traceback.format_exc(limit=2, chain=False))
 
     def start_thread(self, work: Callable[..., None], *arguments: object) -> threading.Thread:
         """Start and return a thread that calls `work`, and whose exception would be noted as a trouble."""

@@ -11,6 +11,8 @@ import traceback
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from arno.errors import Refused
+from arno.site import kinds
 from arno.system import host
 from arno.worker import preloading, supervisor
 
@@ -19,6 +21,8 @@ def main(modules: list[str]) -> None:
     """Import `modules`, answer `ready`, and then fork one worker for each line of standard input."""
     answers = open(os.dup(1), "w", buffering=1)  # noqa: SIM115
     os.dup2(2, 1)
+    with suppress(Refused):  # A worker that came along with a step's own packages has no backends.
+        kinds.find("process")  # Each job would otherwise search the installed packages for it.
     preloading.preload(modules)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     answers.write("ready\n")

@@ -52,6 +52,7 @@ def preload(modules: Iterable[str]) -> None:
     libraries.providing([])
     places.prepare()
     seccomp.filter_program()
+    seccomp.is_supported()
     host.oom_kills()  # compiles its pattern
     for name in modules:
         if not name.startswith("arno."):  # the libraries count as the step's own

@@ -89,9 +89,10 @@ class Order:
                 return keyring.person(key_id)
         return run.user
 
-    def require_unused(self) -> None:
-        """Refuse if a run is still at work on anything that the withdrawal reaches."""
-        if busy := users(self.survey, self.found):
+    def require_unused(self, except_by: Container[str] = ()) -> None:
+        """Refuse if a run whose id is not in `except_by` is still at work on anything that the withdrawal reaches."""
+        busy = [run_id for run_id in users(self.survey, self.found) if run_id not in except_by]
+        if busy:
             raise Refused(f"Run {busy[0]} is still using it. First: {self._cancelling(busy[0])}")
 
     def _cancelling(self, run_id: str) -> str:

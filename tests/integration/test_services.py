@@ -10,6 +10,8 @@ import pytest
 
 from arno.catalog import schema
 from arno.catalog.retention import Retention, Wishes
+from arno.errors import Refused
+from arno.governance.withdrawal import procedure
 from support import serving
 from support.lab import until
 from support.services import Served, failures, question, runtime_table, write_weights
@@ -127,7 +129,7 @@ def test_an_idle_service_has_no_replica_and_a_slow_start_is_answered_with_retry_
 
 
 @pytest.mark.slow
-def test_a_service_answers_while_its_driver_is_restarted_and_a_withdrawal_stops_it(served, lab):
+def test_a_service_answers_while_its_driver_is_restarted_and_a_withdrawal_stops_it(served, lab, monkeypatch):
     weights = write_weights(lab.folder / "first")
     served.start(weights)
     run = served.view()["run"]
@@ -144,6 +146,10 @@ def test_a_service_answers_while_its_driver_is_restarted_and_a_withdrawal_stops_
         "The service helper has a model that was made from it"
         in lab.text("withdraw", weights / "model.safetensors").out
     )
+    with monkeypatch.context() as patch:
+        patch.setattr("arno.catalog.withdrawal.orders.users", lambda *_: [run, "another"])
+        with pytest.raises(Refused, match="Run another is still using it"):
+            procedure.withdraw(lab.workspace, str(weights / "model.safetensors"))
     assert served.ask().status_code == 200
     lab.arno("withdraw", weights / "model.safetensors", "--yes")
     assert served.plan().news == "Its model was withdrawn."

@@ -104,8 +104,8 @@ def _working_in(workspace: Workspace) -> Iterator[None]:
 def _give_orders(plan: Plan, reason: str, in_every_project: bool) -> None:
     """Give all the orders under one id. While any awaits an approval or a run uses the data, raise and give none.
 
-    A service does not hold a withdrawal up, but is stopped. `in_every_project` is recorded in each order, and says that
-    the withdrawal is not limited to one project.
+    A service does not hold a withdrawal up, but is stopped once nothing else does. `in_every_project` is recorded in
+    each order, and says that the withdrawal is not limited to one project.
     """
     orders = [order for _, order in plan]
     waiting = []
@@ -118,8 +118,11 @@ def _give_orders(plan: Plan, reason: str, in_every_project: bool) -> None:
         raise second_person.AwaitsApproval("\n".join(waiting))
     for workspace, order in plan:
         with _working_in(workspace):
+            order.require_unused(except_by=served_models.runs_to_end(workspace, order))
+    for workspace, order in plan:
+        with _working_in(workspace):
             served_models.take_out(workspace, order)
-    for order in orders:
+    for order in orders:  # A run may have begun to use the data while the services were ending.
         order.require_unused()
     withdrawal_id = secrets.token_hex(6)
     for order in orders:

@@ -20,6 +20,12 @@ def concerned(workspace: Workspace, order: Order) -> list[ServicePlan]:
     return found
 
 
+def runs_to_end(workspace: Workspace, order: Order) -> set[str]:
+    """Return the ids of the runs that `take_out` would end."""
+    runs = (drivers.run_of(workspace, plan) for plan in concerned(workspace, order))
+    return {run.id for run in runs if run}
+
+
 def _is_reached(model: ServedModel | None, order: Order) -> bool:
     """Tell whether there is a model, and the order erases any of the model's files."""
     return bool(model and any(ref.address in order.found.addresses for ref in model.refs))

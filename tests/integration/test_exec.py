@@ -117,6 +117,10 @@ def test_mistakes_are_refused_before_anything_runs(trainer):
         "--grid out=1 -- echo {out}": "out cannot name an input",
         "--files absent -- echo": "--files names absent",
         "--env HF_TOKEN=PLANTED -- echo": "HF_TOKEN looks like a secret",
+        f"--grid key=hf_PLANTED{'x' * 20} -- echo {{key}}": "The key of point 1 looks like a secret",
+        "--grid login=ada:PLANTED -- echo https://{login}@example.org": "A word of the command looks like a secret",
+        "--input data=s3://ada:PLANTED@bucket/data -- echo {data}": "The value of a flag looks like a secret",
+        "--grid model=hf://gpt2@main -- echo": "The command has no {model}",
         "--gpus many -- echo": "gpus",
     }.items():
         assert message in trainer.text("exec", *words.split(), expect=2).err

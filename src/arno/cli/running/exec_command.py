@@ -201,7 +201,7 @@ def _settings(given: argparse.Namespace, words: list[str], points: list[Point]) 
     of_flags = [*variables.values(), *inputs.values(), given.checkpoints or "", *given.metrics]
     resuming = _resuming_words(words, of_flags, has_checkpoints=bool(given.checkpoints))
     words = exec_resuming.at_first(words)
-    _refuse_secrets([*words, *resuming, *given.packages], variables)
+    _refuse_secrets([*words, *resuming], [*of_flags, *given.packages], variables, points)
     printed_metrics.compiled(given.metrics_pattern)  # This refuses a faulty pattern before anything is queued.
     used = {name for text in [*words, *resuming, *of_flags] for name in exec_points.names_in(text)}
     known = [*names, *BUILT_IN]
@@ -259,17 +259,30 @@ def _require_used(grids: list[str], points: list[Point], used: set[str]) -> None
             raise Refused(f"Point {number} has no value for {empty[0]}. Fill that cell, or take the row out.")
 
 
-def _refuse_secrets(words: list[str], variables: dict[str, str]) -> None:
-    """Refuse a command or a variable that seems to hold a secret, since both are recorded."""
+def _refuse_secrets(words: list[str], of_flags: list[str], variables: dict[str, str], points: list[Point]) -> None:
+    """Refuse a variable, a point, a word of the command or a flag's value that seems to hold a secret.
+
+    All of them are recorded, even a column of the points that the command does not use. Each text is judged as it is
+    at each point, since a secret may show only once its placeholders are filled.
+    """
     found = [name for name, value in variables.items() if looks_secret(name, value)]
-    found += [
-        "A word of the command" for word in words if looks_secret("", word) or looks_secret("", word.partition("=")[2])
-    ]
+    for number, point in enumerate(points, 1):
+        found += [f"The {name} of point {number}" for name, text in point.items() if _shows_secret(text)]
+        if any(_shows_secret(exec_points.filled(word, point)) for word in words):
+            found.append("A word of the command")
+        if any(_shows_secret(exec_points.filled(text, point)) for text in of_flags):
+            found.append("The value of a flag")
     if found:
         raise Refused(
             f"{found[0]} looks like a secret, and the whole command is recorded. Have the program read it from a "
             "file in your home folder, or set it in the environment's setup in the site file."
         )
+
+
+def _shows_secret(text: str) -> bool:
+    """Tell whether a text, or what follows its first `=`, has the shape of a secret."""
+    text = text.replace("hf://", "")  # In hf://NAME@REVISION, what comes before the @ is no login.
+    return looks_secret("", text) or looks_secret("", text.partition("=")[2])
 
 
 def _relative_script(word: str) -> str:

@@ -314,11 +314,15 @@ def test_a_run_from_the_form_needs_two_approvers_and_a_signed_one_needs_one(lab,
         assert lab.arno("verify", "notes").json["counts"].keys() == {"ok"}
 
         # A signed run needs one approver, who is not its author.
-        lab.text("run", "flow.py:share", "--patient", word, "--detach")
+        lab.text("run", "flow.py:share", "--patient", word, "--detach", "--conversation", "c-42", "--tool", "agent")
         request = waiting_request()
         assert "someone else must answer" in lab.text("approve", request["id"], "--reason", "mine", expect=2).err
         assert approve_as("steward", request) == "granted"
         until(lambda: lab.workspace.index.run("last").state == "done")
+
+    run = lab.workspace.index.run("last")
+    assert run.conversation == "c-42"
+    assert run.tool == "agent"
 
     # The run's parameter is recorded, and stays in the restricted zone.
     assert lab.arno("show", "last").json["parameters"] == {"patient": word}

@@ -29,6 +29,7 @@ class RunRequest(StoredDocument):
     user: str
     time: float
     conversation: str | None
+    tool: str | None = None  # The tool that the user named. A portal names none.
     deployment: str
     deployment_id: str
     parameters: dict[str, Json]  # These include the deployment's own parameters.
@@ -38,7 +39,7 @@ class RunRequest(StoredDocument):
     def event(self) -> Event:
         """The audit event that says that the user asked for this run."""
         asked: dict[str, Any] = {"detail": self.deployment, "run": self.id, "conversation": self.conversation}
-        return Event(time=self.time, user=self.user, action="start", what=self.id, **asked)
+        return Event(time=self.time, user=self.user, action="start", what=self.id, tool=self.tool, **asked)
 
 
 class PortalAddress(StoredDocument):

@@ -16,7 +16,7 @@ def run(arguments: argparse.Namespace) -> int:
         return report(arguments, workspace, options, error)
     if not _goes_to_deployment(flow, workspace.site.project, options):
         return detached_start.start(arguments)
-    run_id, url = flow.hand_over(values | {"arno_on": arguments.on, "arno_needs": arguments.needs})
+    run_id, url = flow.hand_over(values | {"arno_on": arguments.on, "arno_needs": arguments.needs}, options.asker)
     detached_start.announce(arguments, run_id, "is handed to arno serve, and is listed once it starts", url)
     return 0
 

@@ -27,7 +27,7 @@ from arno.engine.prefect import forms, internals, requests, server
 from arno.engine.prefect.prefect_page import PrefectPage
 from arno.engine.runs import detaching, interrupts, overrides, recording
 from arno.engine.runs.active_run import current
-from arno.engine.runs.launch_options import Launch, launch
+from arno.engine.runs.launch_options import Asker, Launch, launch
 from arno.engine.runs.page import WITHHELD
 from arno.errors import ArnoError, Refused, is_disk_full
 from arno.namespace.portals import REQUEST_KEY
@@ -125,10 +125,10 @@ class ArnoFlow(Flow[Any, Any]):
 
     def detach(self, **parameters: Any) -> str:
         """Hand a run to this flow's deployment for the project, and give the address of its page."""
-        _, url = self.hand_over(parameters)
+        _, url = self.hand_over(parameters, Asker())
         return url
 
-    def hand_over(self, parameters: dict[str, Any]) -> tuple[str, str]:
+    def hand_over(self, parameters: dict[str, Any], asker: Asker) -> tuple[str, str]:
         """Ask this flow's deployment for a run. Return the id that the run will have, and the address of its page."""
         site = Site.load()
         parameters = dict(parameters)
@@ -144,7 +144,7 @@ class ArnoFlow(Flow[Any, Any]):
             raise Refused(f"Flow {self.name} cannot take these parameters: {error}") from None
         name = f"{self.name}/{site.project}"
         request_id = secrets.token_hex(6)
-        vouch = functools.partial(detaching.vouch, site, request_id, name)
+        vouch = functools.partial(detaching.vouch, site, asker, request_id, name)
         url, is_served = requests.start(name, checked | changes, REQUEST_KEY + request_id, vouch)
         if not is_served:
             logging.getLogger("arno").warning("Nothing is serving %s now, so the run will wait.", name)

@@ -10,6 +10,7 @@ import time
 from typing import Any
 
 from arno.encoding import decode, encode, refs_in
+from arno.engine.runs.launch_options import Asker
 from arno.engine.runs.page import WITHHELD, Page
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Refused
@@ -18,7 +19,9 @@ from arno.namespace.signing import peek
 from arno.site.site_file import Site
 
 
-def vouch(site: Site, request_id: str, deployment: str, deployment_id: str, parameters: dict[str, Any]) -> bool:
+def vouch(
+    site: Site, asked_by: Asker, request_id: str, deployment: str, deployment_id: str, parameters: dict[str, Any]
+) -> bool:
     """Sign and store this user's request for a run. Return whether it could be stored.
 
     A failure to store the request gives a warning, but is raised if the parameters are restricted or the site requires
@@ -32,7 +35,8 @@ def vouch(site: Site, request_id: str, deployment: str, deployment_id: str, para
         id=request_id,
         user=workspace.user,
         time=time.time(),
-        conversation=os.environ.get("ARNO_CONVERSATION") or None,
+        conversation=asked_by.conversation or os.environ.get("ARNO_CONVERSATION") or None,
+        tool=asked_by.tool or os.environ.get("ARNO_TOOL") or None,
         deployment=deployment,
         deployment_id=deployment_id,
         parameters=encoded,
@@ -100,5 +104,5 @@ def asker(workspace: Workspace, page: Page) -> dict[str, Any]:
     except ArnoError as error:
         page.warn(f"Who started this run cannot be verified: {error}")
         return {"id": request_id}
-    how = {"starter_key": key_id} if request.is_own else {"tool": "start_run"}
+    how = {"starter_key": key_id, "tool": request.tool} if request.is_own else {"tool": "start_run"}
     return {"id": request.id, "user": request.user, "conversation": request.conversation} | how

@@ -4,9 +4,14 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import pytest
 
+import arno
+from arno.engine import kept_sources
+from arno.engine.runs.launch_options import Launch
+from arno.namespace.layout import Folder
 from arno.system import host
 from support.indexes import write_wheel
 
@@ -128,3 +133,24 @@ def test_no_copy_is_kept_of_a_large_source_or_of_one_with_secrets(lab, files):
         lab.write(f"data/{name}", text)
     lab.run()
     assert list(lab.home.glob("namespace/*/*/sources/*/*/out")) == []
+
+
+def test_a_copy_that_fails_removes_only_what_it_wrote(lab, monkeypatch):
+    lab.write("data/first", "river")
+    lab.write("data/second", "lake")
+    source = arno.source("data")
+    workspace = lab.workspace
+    run = MagicMock(workspace=workspace, kept_sources={}, options=Launch())
+    copy = Path(workspace.storage.local(Folder(source.address).out))
+
+    def keep_while_failing(function):
+        with monkeypatch.context() as patch:
+            patch.setattr(function, MagicMock(side_effect=OSError("The disk is away.")))
+            kept_sources.keep(run, source)
+        return sorted(file.name for file in copy.glob("*"))
+
+    assert keep_while_failing("arno.namespace.executables.mark") == []
+    kept_sources.keep(run, source)
+    assert keep_while_failing("arno.namespace.sources.faults") == ["first", "second"]
+    (copy / "second").unlink()
+    assert keep_while_failing("arno.namespace.executables.mark") == ["first"]

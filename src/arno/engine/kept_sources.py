@@ -14,7 +14,8 @@ def keep(run: ActiveRun, source: Ref) -> None:
     """Copy a source that was just pinned into its own zone, unless it is too large or may hold a secret.
 
     Nothing is copied while planning, or if the run's copies would exceed ten times the limit of one source. A copy that
-    fails is removed and raises no error: an OSError gives a warning, and a source that has changed gives none.
+    fails removes only what it has written, and raises no error: an OSError gives a warning, and a source that has
+    changed gives none.
     """
     artifacts = run.workspace.artifacts
     limit = run.workspace.site.policy.kept_source_limit
@@ -27,9 +28,8 @@ def keep(run: ActiveRun, source: Ref) -> None:
             return
         run.kept_sources[source] = size
     try:
-        sources.stage(artifacts, source)
+        sources.stage(artifacts, source, undo_on_failure=True)
     except (OSError, sources.SourceChanged) as error:  # A step that takes a changed source says so itself.
-        artifacts.storage.remove(Folder(source.address).out)
         if isinstance(error, OSError):
             run.page.warn(f"No copy of a source is kept for reruns: {error.strerror or type(error).__name__}.")
 

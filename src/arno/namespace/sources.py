@@ -262,15 +262,15 @@ def forget(storage: Storage, source: str, contents: Container[str]) -> None:
         storage.remove(layout.stamps(source))
 
 
-def stage(artifacts: Artifacts, ref: Ref) -> None:
+def stage(artifacts: Artifacts, ref: Ref, *, undo_on_failure: bool = False) -> None:
     """Copy a source's files into the pin's own folder, unless they are there already.
 
     Do nothing for a whole listing, or for a Ref whose files only the namespace keeps. Raise `SourceChanged` if a fixed
-    source no longer matches its pin.
+    source no longer matches its pin. `undo_on_failure` is as for `copy`.
     """
     manifest = artifacts.manifest(ref)
     if manifest.location and not manifest.is_listing:  # Of a listing, only a selection is worth copying.
-        copy(artifacts.storage, manifest.location, manifest, ref)
+        copy(artifacts.storage, manifest.location, manifest, ref, undo_on_failure=undo_on_failure)
 
 
 def is_modest(manifest: Manifest, limit: int) -> bool:
@@ -301,12 +301,21 @@ def keep(artifacts: Artifacts, ref: Ref) -> Ref:
     return kept
 
 
-def copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref, executable: Iterable[str] = ()) -> None:
+def copy(
+    storage: Storage,
+    origin: str,
+    manifest: Manifest,
+    ref: Ref,
+    executable: Iterable[str] = (),
+    *,
+    undo_on_failure: bool = False,
+) -> None:
     """Copy a manifest's files from `origin` into the folder of the pin `ref`, except those that are there already.
 
     `executable` names the files that may be run, where their origin does not show it. Any mark or tombstone of `arno
     gc` is removed, and a withdrawn pin is refused. A file that has changed raises `SourceChanged`, unless the manifest
-    is of a listing or a selection.
+    is of a listing or a selection. With `undo_on_failure`, a copy that fails removes the files that it has written,
+    where otherwise a later copy would go on from them.
     """
     local = storage.local(origin)
     runnable = set(executable)
@@ -316,10 +325,12 @@ def copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref, executable
     locks = home() / "locks"
     locks.mkdir(parents=True, exist_ok=True)
     with locked(locks / ref.digest[:2]):
-        _copy(storage, origin, manifest, ref, runnable)
+        _copy(storage, origin, manifest, ref, runnable, undo_on_failure)
 
 
-def _copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref, executable: set[str]) -> None:
+def _copy(
+    storage: Storage, origin: str, manifest: Manifest, ref: Ref, executable: set[str], undo_on_failure: bool
+) -> None:
     """Do the work of `copy` while its lock is held, and mark the pin as staged if all the files arrived."""
     folder = Folder(ref.address)
     tombstones.require_pinnable(storage, ref)
@@ -342,13 +353,25 @@ def _copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref, executabl
             return False  # The step learns of the change when it fetches the file.
         raise SourceChanged(_changed(ref, origin, [file.path]))
 
-    with ThreadPoolExecutor(PARALLEL) as pool:
-        to_copy = [file for file in manifest.files if file.path in wanted and file.sha256]
-        arrived = list(pool.map(one, to_copy))
+    to_copy = [file for file in manifest.files if file.path in wanted and file.sha256]
+    try:
+        with ThreadPoolExecutor(PARALLEL) as pool:
+            arrived = list(pool.map(one, to_copy))
         if all(arrived):
             if local := storage.local(folder.out):
                 executables.mark(local, executable | known)
             Staged(executable=tuple(sorted(executable | known))).save(storage, folder.staged)
+    except (OSError, SourceChanged):
+        if undo_on_failure:
+            _remove_unfinished(storage, folder, to_copy)
+        raise
+
+
+def _remove_unfinished(storage: Storage, folder: Folder, files: Iterable[File]) -> None:
+    """Remove the files that a failed copy was to write, unless another machine has meanwhile completed the copy."""
+    if not storage.stat(folder.staged):
+        for file in files:
+            storage.remove(join(folder.out, file.path))
 
 
 def _changed(ref: Ref, location: str, names: list[str]) -> str:

@@ -1,4 +1,5 @@
 import base64
+import hashlib
 import json
 import shutil
 
@@ -6,8 +7,9 @@ import pytest
 
 import arno
 from arno.encoding import canonical
-from arno.namespace import releases
+from arno.namespace import layout, releases
 from arno.namespace.manifests import Manifest
+from arno.namespace.signing import Keyring
 
 FLOW = """
     @step
@@ -205,3 +207,23 @@ def test_publishing_nothing_is_refused(lab, parts, refusal):
         assert lab.arno("releases").json["releases"] == []
     else:
         assert lab.run().result == "results@1"
+
+
+def test_two_publishers_of_the_same_parts_never_write_one_version(lab, monkeypatch):
+    parts = {"raw": arno.source(lab.write("data.txt", "river"))}
+    save = Keyring.save
+
+    def save_after_another_has_published(keyring, *arguments):
+        monkeypatch.setattr(Keyring, "save", save)
+        arno.publish("notes", parts)
+        save(keyring, *arguments)
+
+    monkeypatch.setattr("arno.engine.releasing._WRITING_SECONDS", 0)
+    monkeypatch.setattr(Keyring, "save", save_after_another_has_published)
+    arno.publish("notes", parts)
+    storage = lab.workspace.storage
+    indexed = lab.workspace.index.releases()
+    assert [release.version for release in indexed] == list(releases.versions(storage, "notes"))
+    for release in indexed:
+        signature = storage.read(layout.bundle(releases.locate(storage, release.label)))
+        assert hashlib.sha256(signature).hexdigest() == releases.load(storage, release.label).bundle

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import threading
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from arno.catalog import schema
-from arno.catalog.index import select, store
+from arno.catalog.index import alive, select, store
 from arno.catalog.report import report_contents
 from arno.encoding import canonical
 from arno.engine.workspace import Workspace
@@ -20,6 +21,8 @@ from arno.ref import Ref
 
 # A version that has had its number for this long, and is still not written, belongs to a run that died.
 _WRITING_SECONDS = 60
+# A run may take up a number that it was given earlier, so its threads must not publish at the same time.
+_PUBLISHING = threading.RLock()
 
 
 class _BeingWritten(Exception):
@@ -38,7 +41,8 @@ def append(workspace: Workspace, draft: Release, replacing: Mapping[str, Ref] | 
     abandoned = 0
     while True:
         try:
-            return _append(workspace, draft, replacing, abandoned)
+            with _PUBLISHING:
+                return _append(workspace, draft, replacing, abandoned)
         except _BeingWritten as other:
             if not _is_written_soon(workspace, draft.name, other.version):
                 abandoned = other.version
@@ -69,10 +73,12 @@ def _require_newest(workspace: Workspace, name: str, version: int, expected: Map
 def _append(workspace: Workspace, draft: Release, replacing: Mapping[str, Ref] | None, abandoned: int) -> Release:
     """Try once to publish a draft, and return the release. If the newest version is the same, return that instead.
 
-    The catalog gives out the number, and the namespace is written after that transaction. `abandoned` is a version that
-    was numbered and never written, and is not waited for again. Raise `_BeingWritten` if `replacing` is given and
-    another run has numbered a version that is not written yet. The release's report is stored too, and an error in that
-    only gives a warning.
+    The catalog gives out the number, and the namespace is written after that transaction. A release and its signature
+    are two files, so a number has one writer at a time: it is taken over only from a run that has ended.
+
+    `abandoned` is a version that was numbered and never written, and is not waited for again. Raise `_BeingWritten` if
+    another run has numbered a version that is not written yet, and either that version is the same as the draft or
+    `replacing` is given. The release's report is stored too, and an error in that only gives a warning.
     """
     storage = workspace.storage
     table = schema.releases
@@ -93,19 +99,24 @@ def _append(workspace: Workspace, draft: Release, replacing: Mapping[str, Ref] |
             indexed = next(iter(select(connection, Release, *where, order=[table.c.version.desc()], limit=1)), None)
             is_unwritten = indexed and indexed.version > max(stored, default=0)
             is_anothers = indexed and indexed.version != abandoned and (not draft.run or indexed.run != draft.run)
-            if indexed and is_unwritten and indexed.parts == draft.parts and _says_the_same(indexed, draft):
-                version = indexed.version  # another run is publishing the same, or died doing so
-            elif indexed and is_unwritten and replacing is not None and is_anothers:
+            is_same = indexed and indexed.parts == draft.parts and _says_the_same(indexed, draft)
+            if indexed and is_unwritten and is_same and _has_lost_its_writer(connection, indexed, draft):
+                version = indexed.version
+            elif indexed and is_unwritten and is_anothers and (is_same or replacing is not None):
                 raise _BeingWritten(indexed.version)
             else:
                 version = max([indexed.version if indexed else 0, *stored]) + 1
+                if indexed and is_unwritten and is_same:  # A writer that is only slow indexes its version again.
+                    connection.execute(table.delete().where(*where, table.c.version == indexed.version))
             numbered = draft.model_copy(update={"version": version})
             store(connection, numbered)
             return numbered
 
         release = workspace.index.write(name, number)
         address = layout.release(workspace.root(release.sensitivity), release.name, release.version)
-        if not storage.stat(address):
+        if storage.stat(address):  # The number's first holder wrote the release just before it ended.
+            release = releases.load(storage, release.label, withdrawn_too=True)
+        else:
             storage.write(layout.bundle(address), bundle)
             workspace.keyring.save(storage, address, release, {part: ref.digest for part, ref in release.parts.items()})
             workspace.trail.record(release.event, release.sensitivity)
@@ -118,6 +129,13 @@ def _append(workspace: Workspace, draft: Release, replacing: Mapping[str, Ref] |
             "%s has no report (%s). See: arno show %s --html", release.label, type(error).__name__, release.label
         )
     return release
+
+
+def _has_lost_its_writer(connection: sa.Connection, numbered: Release, draft: Release) -> bool:
+    """Tell whether a numbered release is certainly no longer being written, so that a draft may take its number."""
+    if not numbered.run or numbered.replaces:  # A withdrawal publishes a replacement after that one's run has ended.
+        return False
+    return numbered.run == draft.run or not alive(connection, numbered.run)
 
 
 def _says_the_same(old: Release, new: Release) -> bool:

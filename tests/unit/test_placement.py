@@ -7,7 +7,7 @@ from arno.backends.slurm.topology import Topology, expand
 from arno.namespace.history import Attempt
 from arno.placement import learning
 from arno.placement.load import Load, Room
-from arno.placement.policy import PlacementRequest, place
+from arno.placement.policy import PlacementRequest, place, refusal
 from arno.site.site_file import Target
 from arno.values import LEVELS
 from support.sites import CAMPUS
@@ -181,3 +181,13 @@ def test_a_span_is_reported_only_for_nodes_that_are_apart():
 
 def test_a_list_of_hosts_is_expanded():
     assert expand("r[1-2]n[08-09,11],dgx1") == ["r1n08", "r1n09", "r1n11", "r2n08", "r2n09", "r2n11", "dgx1"]
+
+
+@pytest.mark.parametrize("barred_by_packages", [0, 1, len(CAMPUS.targets)])
+def test_other_packages_are_advised_only_if_packages_bar_a_target(barred_by_packages):
+    reasons = tuple((name, f"the reason of {name}") for name in CAMPUS.targets)
+    request = PlacementRequest(
+        Needs(), lacks_packages=reasons[:barred_by_packages], unserved=reasons[barred_by_packages:]
+    )
+    message = refusal("fit", request, CAMPUS, place(request, CAMPUS))
+    assert ("Declare other versions" in message) == bool(barred_by_packages)

@@ -24,8 +24,9 @@ class PlacementRequest:
     on: str | None = None  # the target that was asked for, which must still be able and cleared to take the step
     barred: tuple[str, ...] = ()  # the targets that have shown that they cannot hold the step
     balances: tuple[Balance, ...] = ()  # how the project's budgets stand
-    unserved: tuple[tuple[str, str], ...] = ()  # each target that the step avoids or its packages bar, with the reason
+    unserved: tuple[tuple[str, str], ...] = ()  # each target that the step avoids, with the reason
     moves: tuple[Move, ...] = ()  # what would have to be sent to each staged target
+    lacks_packages: tuple[tuple[str, str], ...] = ()  # each target that the step's packages bar, with the reason
 
     def move_to(self, name: str) -> Move | None:
         return next((move for move in self.moves if move.target == name), None)
@@ -137,7 +138,7 @@ def obstacle(request: PlacementRequest, name: str, target: Target) -> str | None
         return f"its time limit is {target.max_minutes} minutes, and the step is not resumable"
     if request.env != "default" and request.env not in target.envs:
         return f"it has no environment named {request.env}"
-    if reason := dict(request.unserved).get(name):
+    if reason := dict(request.unserved).get(name) or dict(request.lacks_packages).get(name):
         return reason
     if target.premium and not (needs.premium or (needs.interconnect and needs.gpus) or request.on == name):
         return "reserved for premium work"
@@ -232,7 +233,8 @@ def refusal(step: str, request: PlacementRequest, site: Site, decision: Decision
         if request.sensitivity == "restricted" and any(site.targets[v.target].clearance != "restricted" for v in shown)
         else "See: arno place --help"
     )
-    if shown and all((verdict.target, verdict.reason) in request.unserved for verdict in shown):
+    not_avoided = {(verdict.target, verdict.reason) for verdict in shown}.difference(request.unserved)
+    if not_avoided and not_avoided.issubset(request.lacks_packages):
         advice = "Declare other versions of the packages. See docs/guides/packages.md."
     if any(verdict.reason.startswith(OVER_BUDGET) for verdict in shown):
         advice = "Have the budget raised, or resume the run next month. See: arno usage"

@@ -76,8 +76,9 @@ def declared(run: ActiveRun, step: Step, arguments: dict[str, Json], level: Leve
     if options.replay and on not in run.workspace.site.targets:  # The target is gone, or the rerun is at another site.
         on = None
     env = step.options.env
-    unserved = (*run.locks.obstacles(step, env, needs), *(step.options.avoids or {}).items())
-    return PlacementRequest(needs, level, env, on, unserved=unserved)
+    unserved = tuple((step.options.avoids or {}).items())
+    lacks_packages = tuple(run.locks.obstacles(step, env, needs))
+    return PlacementRequest(needs, level, env, on, unserved=unserved, lacks_packages=lacks_packages)
 
 
 def refined(

@@ -18,5 +18,5 @@ def require_usable_packages(run: ActiveRun, flow: Callable[..., Any]) -> None:
         # A step whose needs depend on its arguments is judged here only by what all its calls need.
         fixed = step.with_options(needs=None) if callable(step.options.needs) else step
         request = arguments.declared(run, fixed, {}, "internal")
-        if request.unserved and not policy.eligible(request, site):
+        if request.lacks_packages and not policy.eligible(request, site):
             raise Refused(policy.refusal(step.name, request, site, policy.place(request, site)))

@@ -42,6 +42,12 @@ def question_about(finding: Finding, since: float, home: str) -> Question:
     return Question(finding, since if finding.kind == "library" else 0, home, stamp)
 
 
+def _in_one_line(error: Exception) -> str:
+    """Return why an inquiry failed, in a text that is never empty. Only Arno's own errors are quoted."""
+    message = str(error).strip() if isinstance(error, ArnoError) else ""
+    return message.partition("\n")[0] or type(error).__name__
+
+
 @dataclass
 class _Inquiry:
     """The questions of one run about one place."""
@@ -125,10 +131,10 @@ class Inquiries:
         try:
             changed = dict(self._changes(place, questions, level))
         except Exception as error:
-            failure = str(error).partition("\n")[0] if isinstance(error, ArnoError) else type(error).__name__
+            failure = _in_one_line(error)
         with self._lock:
             inquiry = self._inquiries[place]
-            if failure:
+            if failure is not None:
                 inquiry.failure = failure
                 inquiry.waiting = {}
             else:

@@ -264,7 +264,8 @@ def test_an_environment_file_gives_conda_packages_with_their_variables_and_pip_o
         unavailable("micromamba is not installed")
     files = {"bin/greet": '#!/bin/sh\necho "hello $GREETED"', "etc/conda/activate.d/greet.sh": "export GREETED=river"}
     package_index.add_conda("greeter", "1.0", files)
-    lab.write("environment.yml", "name: study\ndependencies:\n  - greeter\n  - pip:\n    - shapes==1.0\n")
+    lab.write("pins.txt", "shapes==1.0\nin-no-index==1.0\n")
+    lab.write("environment.yml", "name: study\ndependencies:\n  - greeter\n  - pip:\n    - shapes\n    - -c pins.txt\n")
     lab.code("""
         @step(packages="environment.yml")
         def greet():

@@ -101,3 +101,20 @@ def test_a_login_in_a_steps_own_packages_is_refused_and_not_quoted():
 def test_an_error_keeps_only_the_host_of_an_address():
     said = "Failed to fetch `https://ada:PLANTED@example.org/t/PLANTED/simple/x?sig=PLANTED` twice"
     assert without_addresses(said) == "Failed to fetch `https://example.org` twice"
+
+
+@pytest.mark.parametrize("flag", ["-c ", "--constraint="])
+def test_constraints_in_a_pip_section_ask_for_no_package(tmp_path, flag):
+    (tmp_path / "pins.txt").write_text("shapes==1.0\nunwanted==1.0\n")
+
+    def declared(option):
+        (tmp_path / "environment.yml").write_text(f"dependencies:\n- pip:\n  - shapes\n  - {option}pins.txt\n")
+        return declarations.read(["environment.yml"], tmp_path)
+
+    limited = declared(flag)
+    assert limited.requirements == ["shapes"]
+    assert limited.files == []
+    assert limited.constraint_files == [tmp_path / "pins.txt"]
+    assert limited.digest != declared("-r ").digest
+    (tmp_path / "pins.txt").write_text("shapes==2.0\nunwanted==1.0\n")
+    assert limited.digest != declared(flag).digest

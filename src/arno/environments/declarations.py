@@ -29,6 +29,7 @@ class Declaration:
     folder: Path  # Relative paths start here.
     requirements: list[str] = field(default_factory=list)  # These are lines as a requirements.txt has them.
     files: list[Path] = field(default_factory=list)  # The lists, projects and scripts that uv reads itself.
+    constraint_files: list[Path] = field(default_factory=list)  # These limit versions, and ask for no package.
     lock_file: Path | None = None  # A uv.lock or a pylock.toml, which leaves nothing to resolve.
     conda: list[str] = field(default_factory=list)
     conda_channels: list[str] = field(default_factory=list)
@@ -72,7 +73,7 @@ def read(entries: Sequence[str], folder: Path) -> Declaration:
             _add_file(declaration, Path(os.path.abspath(folder / os.path.expanduser(entry))))
         else:
             _add_requirement(declaration, entry.strip())
-    if declaration.lock_file and (declaration.requirements or declaration.files):
+    if declaration.lock_file and (declaration.requirements or declaration.files or declaration.constraint_files):
         raise Refused(f"{declaration.lock_file.name} says all that is installed, so name no other Python packages.")
     return declaration
 
@@ -156,6 +157,14 @@ def _add_lines(declaration: Declaration, lines: Sequence[str], folder: Path, see
             _add_lines(declaration, _text_of(file).splitlines(), file.parent, seen | {file})
 
 
+def _add_constraints(declaration: Declaration, file: Path) -> None:
+    """Add a file that limits the versions of the packages that something else asks for."""
+    declaration.constraint_files.append(file)
+    limits = Declaration(file.parent)
+    _add_lines(limits, _text_of(file).splitlines(), file.parent, {file})
+    declaration.contents.append({"constraints": limits.contents})
+
+
 def _add_archives(declaration: Declaration, text: str, folder: Path) -> None:
     """Count the contents of each local wheel or archive that a text names, so that a new build of it is noticed."""
     for name in _ARCHIVE.findall(text):
@@ -183,7 +192,8 @@ def _add_conda_file(declaration: Declaration, file: Path) -> None:
             declaration.requirements += [line for line in lines if not _INCLUDE.fullmatch(line)]
             for line in lines:
                 if included := _INCLUDE.fullmatch(line):
-                    _add_file(declaration, file.parent / included[1].removeprefix("file:"))
+                    add = _add_constraints if line.startswith(("-c", "--constraint")) else _add_file
+                    add(declaration, file.parent / included[1].removeprefix("file:"))
                 _add_archives(declaration, line, file.parent)
         else:
             raise Refused(f"In {file}, {entry!r} is not a conda package and not a `pip` section.")

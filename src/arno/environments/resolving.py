@@ -150,6 +150,8 @@ class Resolution:
                 if lines:
                     Path(folder, flag[2:]).write_text("\n".join(lines))
                     words += [flag, f"{folder}/{flag[2:]}"]
+            for file in self.declaration.constraint_files:
+                words += ["--constraints", str(file)]
             words += ["-", *map(str, self.declaration.files)]
             return self._pylock_from(words, self.declaration.folder, "\n".join(requirements))
 

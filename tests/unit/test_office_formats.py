@@ -161,6 +161,23 @@ def test_rtf_gives_its_scripts_and_notes_and_not_what_was_deleted(read):
     assert document.metadata == {"title": "Città", "author": "Ada"}
 
 
+@pytest.mark.parametrize(
+    ("body", "has_hidden_text"),
+    [
+        (r"a \v secret\v0 b", True),
+        (r"a {\v x\v0 b}", True),
+        (r"a \v \'e0\u8364?\emdash\{{\b x}\plain b", True),
+        (r"a {\v{\footnote\pard\plain secret}}b", True),
+        (r"a \deleted gone\par\deleted0 b", False),
+        (r"{\stylesheet{\*\cs9\v Hidden;}}a {\v\par}\vertalt b", False),
+    ],
+)
+def test_rtf_leaves_out_just_the_hidden_text_and_says_so(read, body, has_hidden_text):
+    [document] = read(rf"{{\rtf1 {body}}}", ".rtf")
+    assert document.text == "a b"
+    assert ("It has hidden text, which was left out." in document.remarks) == has_hidden_text
+
+
 @pytest.mark.parametrize("suffix", [".hocr", ".html"])
 def test_hocr_is_read_by_page(read, suffix):
     [document] = read(HOCR, suffix)

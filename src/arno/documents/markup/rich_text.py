@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from arno.documents import properties
 from arno.documents.decoding import Decoder
@@ -12,7 +13,10 @@ from arno.values import counted
 _BRACE = re.compile(r"\\.|[{}]", re.S)
 # striprtf drops the groups that start with these words, and keeps the text that is deleted or hidden.
 _ASIDE = re.compile(r"\{\s*(?:\\\*\s*)?\\(?:footnote|shptxt|annotation|header[flr]?|footer[flr]?)(?![a-z]) ?")
-_UNSEEN = re.compile(r"\{(?:\s*\\[a-z]+-?\d*)*?\s*\\(?:deleted|v)1?(?![a-z0-9])")
+_UNSEEN = re.compile(r"\\(?:deleted|v)(?![a-z])")
+# The groups with these words hold names and codes, which a reader never sees, so nothing is lost if they are hidden.
+_NOT_PROSE = ("stylesheet", "listtable", "listoverridetable", "fldinst", "bkmkstart", "bkmkend", "xe", "tc")
+_TABLE_MARKS = ("cell", "nestcell", "row")
 _FIELD_CODE = re.compile(r"\{\s*(?:\\\*\s*)?\\fldinst(?![a-z])")
 _SYMBOL_FIELD = re.compile(
     r"\{\\field(?:\s|\\[a-z]+)*\{\s*(?:\\\*\s*)?\\fldinst(?:[\s{}]|\\[a-z]+-?\d*)*"
@@ -25,10 +29,39 @@ _END_OF_CELL = "\ufdd0"  # Unicode keeps this character for a program's inner us
 _CODE_PAGE = re.compile(rb"\\ansicpg(\d+)")
 
 
+@dataclass(frozen=True)
+class _Formatting:
+    """What decides whether the text at one place in an RTF file is seen."""
+
+    is_hidden: bool = False
+    is_deleted: bool = False
+    is_prose: bool = True
+    is_fixed: bool = False  # A note or a text box whose anchor is unseen stays unseen, whatever it says of itself.
+
+    @property
+    def is_unseen(self) -> bool:
+        return self.is_hidden or self.is_deleted
+
+    def after(self, word: str, number: str | None) -> "_Formatting":
+        """Return the formatting that is in force after a control word."""
+        if word in _NOT_PROSE:
+            return replace(self, is_prose=False)
+        if self.is_fixed:
+            return self
+        if word == "v":
+            return replace(self, is_hidden=number != "0")
+        if word == "deleted":
+            return replace(self, is_deleted=number != "0")
+        if word == "plain":
+            return replace(self, is_hidden=False, is_deleted=False)
+        return self
+
+
 def read(data: bytes, decoder: Decoder, remark: Remark) -> Document:
     """Make a document of an RTF file, with its title and author. Raise Unreadable if the file is not whole RTF.
 
-    Symbols that have no known character, as those of Wingdings, are left out and are counted to `remark`.
+    Hidden text is left out, and so are symbols that have no known character, as those of Wingdings. Both are named to
+    `remark`.
     """
     from striprtf.striprtf import remove_pict_groups
 
@@ -39,7 +72,7 @@ def read(data: bytes, decoder: Decoder, remark: Remark) -> Document:
     if not source.startswith("{\\rtf"):
         raise Unreadable("damaged", "It does not start as RTF does. Give it the suffix of its kind, or save it as RTF.")
     source = source[: _end_of_group(source, 0)]
-    seen = _without(_with_symbols(_without(source, _UNSEEN)), _FIELD_CODE)
+    seen = _without(_with_symbols(_without_unseen(source, remark)), _FIELD_CODE)
     asides = "".join(rf"\par{{{seen[opening.end() : end]}" for opening, end in _groups(seen, _ASIDE))
     marked = _CELL.sub(_END_OF_CELL, seen[:-1] + asides + "}")
     known, unknown = _UNKNOWN_SYMBOL.subn(" ", _text(marked, encoding))
@@ -64,6 +97,45 @@ def _declared_encoding(data: bytes) -> str:
     if page := _CODE_PAGE.search(data):
         return f"cp{page[1].decode()}"
     return "mac-roman" if re.match(rb"\{\\rtf1?\\mac\b", data) else "cp1252"
+
+
+def _without_unseen(source: str, remark: Remark) -> str:
+    """Return the source without the text that is hidden or deleted, and tell `remark` if any was hidden.
+
+    Each of the two properties lasts from its control word until it is switched off, or until its group ends.
+    """
+    if not _UNSEEN.search(source):
+        return source
+    groups = [_Formatting()]
+    kept = []
+    has_hidden_text = False
+    for token in symbol_font.TOKEN.finditer(source):
+        formatting = groups[-1]
+        if token[0] == "{":
+            is_unseen_aside = formatting.is_unseen and bool(_ASIDE.match(source, token.start()))
+            groups.append(replace(formatting, is_fixed=True) if is_unseen_aside else formatting)
+        elif token[0] == "}":
+            groups.pop()
+        elif formatting.is_unseen and _is_text(token):
+            is_lost = not formatting.is_deleted and formatting.is_prose
+            has_hidden_text |= is_lost and bool(token[0].strip()) and token["word"] in (None, "u")
+            continue
+        elif token["word"]:
+            groups[-1] = formatting.after(token["word"], token["number"])
+        kept.append(token[0])
+    if has_hidden_text:
+        remark("It has hidden text, which was left out.")
+    return "".join(kept)
+
+
+def _is_text(token: re.Match[str]) -> bool:
+    """Tell whether a token other than a brace stands for characters, as opposed to formatting or a table's shape."""
+    from striprtf.striprtf import specialchars
+
+    word = token["word"]
+    if word:
+        return word == "u" or (word in specialchars and word not in _TABLE_MARKS)
+    return token[0] != "\\*"
 
 
 def _with_symbols(source: str) -> str:

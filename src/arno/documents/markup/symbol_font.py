@@ -15,7 +15,7 @@ _LETTERS = {
 }
 _NAME = re.compile(r"(?i)symbol( ?mt)?|standard symbols (l|ps)")
 _FONT = re.compile(r"\\f(\d+)((?:\s*\\[a-z]+-?\d*|\s*\{[^{}]*\})*)\s*([^\\{};]*)")
-_TOKEN = re.compile(r"\\(?P<word>[a-zA-Z]+)(?P<number>-?\d+)? ?|\\'(?P<byte>[0-9a-fA-F]{2})|\\.|[{}]|[^\\{}]+", re.S)
+TOKEN = re.compile(r"\\(?P<word>[a-zA-Z]+)(?P<number>-?\d+)? ?|\\'(?P<byte>[0-9a-fA-F]{2})|\\.|[{}]|[^\\{}]+", re.S)
 _FONT_OF_A_FIELD = re.compile(r'\\\\f\s*"?([\w ]+)')
 _PDF_OF_ONE_CHARACTER = (
     b"%%PDF-1.4\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj\n2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj\n"
@@ -84,4 +84,4 @@ def spelled_out(body: str, font_table: str) -> str:
             return re.sub(r"[!-~]", lambda plain: character(ord(plain[0])), token[0])
         return token[0]
 
-    return _TOKEN.sub(rewritten, body)
+    return TOKEN.sub(rewritten, body)

@@ -40,6 +40,11 @@ class Piece:
         self.file = self.file.model_copy(update={"left_out": reason})
 
 
+def folder_name(title: str) -> str:
+    """Return a name for the folder of a call or a source, which is never empty and which any file system takes."""
+    return re.sub(r"[^A-Za-z0-9_.=-]+", "-", title).strip("-.")[:80] or "unnamed"
+
+
 class Contents:
     """The files of one run's bundle. Making one only reads, and refuses a run that used withdrawn data."""
 
@@ -217,7 +222,7 @@ class Contents:
         else:
             top = "results"
             name = self._labels.get(ref) or self.records[ref].spec.step
-        safe_name = re.sub(r"[^A-Za-z0-9_.=-]+", "-", name).strip("-.")[:80] or "unnamed"
+        safe_name = folder_name(name)
         folder = f"{top}/{safe_name}"
         self._names[folder.lower()] += 1
         number = self._names[folder.lower()]

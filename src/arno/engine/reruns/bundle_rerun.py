@@ -1,12 +1,12 @@
 """Preparing the rerun of a bundle, in a small site of its own under the user's home."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from arno.catalog.bundles import opening
+from arno.catalog.bundles.contents import folder_name
 from arno.catalog.bundles.inventory import CheckedFolder
 from arno.engine.reruns.rerun import Rerun
 from arno.engine.workspace import Workspace
@@ -35,7 +35,7 @@ class BundleRerun:
         trees.discard(results)
         for call in workspace.index.calls(str(self.rerun.options.run_id)):
             if call.output and workspace.artifacts.files(call.output):
-                folder = results / re.sub(r"[^A-Za-z0-9_.=-]+", "-", call.title or call.name).strip("-.")[:80]
+                folder = results / folder_name(call.title or call.name)
                 if folder.exists():
                     folder = folder.with_name(f"{folder.name}~{call.position}")
                 release_folders.copy(workspace.artifacts, call.output, folder)

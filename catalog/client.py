@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
+from arno.catalog import restricted_reads
 from arno.encoding import decode
 from arno.errors import Refused
 from arno.namespace import layout, withheld
-from arno.namespace.audit import Event
 from arno.namespace.history import Run
 from arno.ref import Ref, announce_read
 from arno.site.site_file import Site
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from arno.catalog.report.notebook import RunSummary
 
 _TIMES = ("started", "ended", "created")
+_HOW_READ = "from Python"
 
 
 def _table(columns: str, rows: Iterable[Mapping[str, Any]]) -> "pa.Table":
@@ -59,13 +60,13 @@ class Catalog:
         return run_of(self._archive, name)
 
     def _read(self, name: str) -> Run:
-        """Return the named run, and note that its data was read. A read of a restricted run goes in the audit trail.
+        """Return the named run, and note that its data was read.
 
-        A flow that takes values from another run has read data of that run's sensitivity.
+        The read goes in the audit trail if the run is restricted or has restricted calls. A flow that takes values
+        from another run has read data of that run's sensitivity.
         """
         run = self._run(name)
-        if run.sensitivity == "restricted" and not self._archive.storage.is_closed(self._archive.root("restricted")):
-            self._archive.trail.record_read(Event.now("read", run.id, run=run.id, detail="from Python"), "restricted")
+        restricted_reads.record(self._archive, [run], _HOW_READ)
         announce_read(Ref(layout.run(self._archive.root(run.sensitivity), run.id), ""))
         return run
 
@@ -95,7 +96,9 @@ class Catalog:
         """Return the run's state, steps and placement decisions, to display in a notebook."""
         from arno.catalog.report.notebook import summary
 
-        return summary(self._archive, self._run(run))
+        found = self._run(run)
+        restricted_reads.record(self._archive, [found], _HOW_READ)
+        return summary(self._archive, found)
 
     def steps(self, run: str) -> "pa.Table":
         """Return a row for each call of a run, with its state, target and digest."""
@@ -116,6 +119,8 @@ class Catalog:
         where = [where] if isinstance(where, str) else where
         sort = [sort] if isinstance(sort, str) else sort
         rows = table.chosen(self._archive, runs, step, where, sort)
+        restricted_runs = dict.fromkeys(row["run"] for row in rows if row["sensitivity"] == "restricted")
+        restricted_reads.record(self._archive, map(self._archive.index.run, restricted_runs), _HOW_READ)
         for run, level in dict.fromkeys((row["run"], row["sensitivity"]) for row in rows):
             announce_read(Ref(layout.run(self._archive.root(level), run), ""))
         return table.as_arrow(table.columns(self._archive, rows))
@@ -158,17 +163,22 @@ class Catalog:
         """Return the Ref of the run's last call of a step, or of the call with a label such as `solve[re=2000]`."""
         from arno.catalog.calls import labelled_calls
 
-        calls = labelled_calls(self._archive, self._run(run).id, step)
+        found = self._run(run)
+        calls = labelled_calls(self._archive, found.id, step)
         outputs = [call.output for call, _ in calls if call.output]
         if not outputs:
             raise Refused(f"The run has no output of {step}: its state is {calls[-1][0].state}.")
+        if outputs[-1].sensitivity == "restricted":
+            restricted_reads.record(self._archive, [found], _HOW_READ)
         return outputs[-1]
 
     def lineage(self, what: str | Ref, down: bool = False) -> "pa.Table":
         """Return a row for each node of a lineage, with each node after its inputs. The column `details` is JSON."""
         from arno.catalog import by_contents, lineage
 
-        graph = lineage.graph(self._archive, by_contents.trace(self._archive, what, down).subject, down)
+        subject = by_contents.trace(self._archive, what, down).subject
+        graph = lineage.graph(self._archive, subject, down)
+        restricted_reads.record_lineage(self._archive, subject.label, (node.sensitivity for node in graph.nodes))
         for node in graph.nodes:  # The details of a step hold its arguments, so they count as a read.
             if node.kind == "step":
                 announce_read(Ref(node.id, node.digest or ""))

@@ -5,10 +5,12 @@ import json
 import os
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 from rocrate.rocrate import ROCrate
 
+import arno
 from arno.catalog.bundles import inventory
 from arno.namespace.signing import Keyring
 from support.lab import holders
@@ -217,9 +219,9 @@ def test_restricted_data_goes_only_with_an_approval_of_that_bundle(lab, tmp_path
     lab.write("notes.txt", "PLANTED")
     lab.code("""
         @step
-        def count(ctx, notes): return len(ctx.path(notes).read_text())
+        def 分析(ctx, notes): (ctx.out / "size.txt").write_text(f"{len(ctx.path(notes).read_text())} characters")
         @flow
-        def main(): return count(source("notes.txt", "restricted"))
+        def main(): return 分析(source("notes.txt", "restricted"))
     """)
     lab.run()
     assert "Say why, with --reason" in export(lab, expect=2)[1].err
@@ -233,7 +235,12 @@ def test_restricted_data_goes_only_with_an_approval_of_that_bundle(lab, tmp_path
     export(lab, "--reason", "for the auditor")
     assert folder.stat().st_mode & 0o077 == 0
     assert "as a bundle" in json.dumps(lab.arno("audit").json)
+    for name in ("report.html", "results/unnamed/size.txt"):
+        assert arno.source(shutil.copy(folder / name, tmp_path)).sensitivity == "restricted"
+    assert arno.source("flow.py").sensitivity == "internal"
 
     monkeypatch.delenv("ARNO_SITE")
     monkeypatch.setenv("ARNO_HOME", str(tmp_path / "auditor"))
-    assert "The result holds." in lab.text("rerun", folder, "--yes").out
+    again = lab.text("rerun", folder, "--yes")
+    assert "The result holds." in again.out
+    assert Path(re.search(r"are in (\S+/results)", again.err)[1], "unnamed/size.txt").exists()

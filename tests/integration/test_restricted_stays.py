@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import arno
+from arno.catalog import audit_listing
 from arno.namespace.restrictions import Restrictions
 from arno.ref import File
 from support.lab import holders
@@ -191,6 +192,35 @@ def test_what_arno_get_copies_out_of_the_zone_stays_restricted(lab, notes):
     assert arno.source("renamed.txt").sensitivity == "restricted"
     lab.write("fetched/extract.txt", "edited")
     assert arno.source("fetched/extract.txt").sensitivity == "restricted"
+
+    for command, file in {
+        "table --to": "calls.csv",
+        "show last --html": "report.html",
+        "audit --to": "events.csv",
+        "lineage last --svg": "lineage.svg",
+    }.items():
+        lab.text(*command.split(), file)
+        assert arno.source(shutil.copy(file, f"renamed-{file}")).sensitivity == "restricted"
+
+
+def test_each_read_of_restricted_calls_from_python_is_recorded(lab, notes):
+    lab.code("""
+        @step
+        def count(ctx, data): return 2
+        @flow
+        def main(): count(source("notes"))
+    """)
+    lab.run()
+
+    def events():
+        return len(audit_listing.listing(lab.workspace).events)
+
+    catalog = arno.Catalog()
+    readers = [catalog.calls, catalog.lineage, catalog.result, catalog.show, lambda run: catalog.output(run, "count")]
+    for read in readers:
+        before = events()
+        read("last")
+        assert events() == before + 1
 
 
 def test_the_data_of_a_restricted_command_stays_restricted_and_its_script_does_not(lab):

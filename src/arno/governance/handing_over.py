@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from arno.catalog import naming
+from arno.catalog import naming, restricted_reads
 from arno.catalog.bundles import writing
 from arno.catalog.bundles.contents import Contents
 from arno.catalog.seen_libraries import seen_libraries
@@ -16,7 +16,6 @@ from arno.environments import declarations
 from arno.environments.lock_store import Say
 from arno.environments.target_notes import own_platform
 from arno.errors import ArnoError, Damaged, Refused, some
-from arno.governance import restricted_reads
 from arno.namespace import approvals, layout, packages, withdrawals, withheld
 from arno.namespace.approvals import NotApproved, Petition
 from arno.namespace.audit import Event
@@ -64,7 +63,8 @@ class Handover:
     def write(self, folder: Path) -> None:
         """Record the export in the audit trail, and write the bundle to a new folder.
 
-        If the bundle holds restricted data, the folder is first made a restricted place for the project.
+        If the bundle holds restricted data, the folder is first made a restricted place for the project. Its
+        restricted results and its report then stay restricted under any other name.
         """
         digests = tuple(ref.digest for ref in self.contents.folders)
         event = Event.now("get", self.run.id, run=self.run.id, detail="as a bundle", digests=digests)
@@ -72,6 +72,18 @@ class Handover:
         if self.is_restricted:
             restricted_reads.mark_copy(self.workspace.storage, folder)
         writing.write(self.contents, list(self.locks.values()), self.notes, folder, is_private=self.is_restricted)
+        if self.is_restricted:
+            self._mark_contents(folder)
+
+    def _mark_contents(self, folder: Path) -> None:
+        """Make the restricted results and the report of a written bundle restricted by their contents.
+
+        The bundle's code and packages are ordinary files, and its restricted sources have been known since their pins.
+        """
+        results = [ref for ref in self.contents.folders if not layout.is_source(ref.address)]
+        manifests = [self.workspace.artifacts.manifest(ref) for ref in results if ref.sensitivity == "restricted"]
+        self.workspace.restrictions.add_outputs(file for manifest in manifests for file in manifest.files)
+        restricted_reads.mark_copied_contents(self.workspace.storage, folder / "report.html")
 
     def _require_nothing_withdrawn(self) -> None:
         """Refuse a bundle that would hold or name a file whose contents were withdrawn."""

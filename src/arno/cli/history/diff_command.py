@@ -2,11 +2,10 @@
 
 import argparse
 
-from arno.catalog import naming
+from arno.catalog import naming, restricted_reads
 from arno.catalog.archive import Archive
 from arno.catalog.diff import diff as differences
 from arno.cli.printing import output
-from arno.governance import restricted_reads
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

@@ -4,9 +4,9 @@ import argparse
 import time
 from collections.abc import Callable
 
+from arno.catalog import restricted_reads
 from arno.catalog.archive import Archive
 from arno.errors import ArnoError
-from arno.governance import restricted_reads
 from arno.namespace import withheld
 from arno.namespace.history import Run
 from arno.text import printable

@@ -9,12 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from arno.catalog import call_results, naming
+from arno.catalog import call_results, naming, restricted_reads
 from arno.catalog.archive import Archive
 from arno.catalog.calls import attempts_by_call, labelled_calls
 from arno.cli.printing import output
 from arno.errors import ArnoError, Refused, some
-from arno.governance import restricted_reads
 from arno.namespace import executables, release_folders, tombstones, withheld
 from arno.namespace.audit import Event
 from arno.namespace.cache import fetch

@@ -10,11 +10,11 @@ import os
 import tempfile
 from pathlib import Path
 
+from arno.catalog import restricted_reads
 from arno.cli import common_flags
 from arno.cli.history.releases_command import opened, release_view
 from arno.cli.printing import output
 from arno.errors import Damaged, Refused, choices
-from arno.governance import restricted_reads
 from arno.namespace import layout, release_folders
 from arno.namespace import releases as stored
 from arno.namespace.audit import Event, Trail

@@ -4,11 +4,11 @@ import argparse
 from pathlib import Path
 
 from arno import spreadsheet
+from arno.catalog import restricted_reads
 from arno.cli.printing import output
 from arno.collection import label_table
 from arno.collection.label_table import LabelFilter, LabelTable
 from arno.errors import Refused, choices
-from arno.governance import restricted_reads
 from arno.namespace.artifacts import Artifacts
 from arno.namespace.audit import Event, Trail
 from arno.namespace.history import Release

@@ -5,17 +5,16 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
-from arno.catalog import by_contents, findings
+from arno.catalog import by_contents, findings, restricted_reads
 from arno.catalog import lineage as lineages
 from arno.catalog.archive import Archive
 from arno.catalog.calls import labelled_calls
 from arno.catalog.lineage import Graph, Node
 from arno.cli import common_flags
 from arno.cli.printing import output
+from arno.cli.printing.saving import save_copy
 from arno.errors import Withdrawn, some
-from arno.governance import restricted_reads
 from arno.namespace import withheld
 from arno.text import printable
 from arno.values import counted, show_size
@@ -50,7 +49,8 @@ def lineage(arguments: argparse.Namespace) -> None:
     if arguments.svg:
         from arno.catalog.lineage_svg import svg
 
-        Path(arguments.svg).write_text(svg(graph), encoding="utf-8")
+        is_restricted = any(node.sensitivity == "restricted" for node in graph.nodes)
+        save_copy(archive.storage, arguments.svg, svg(graph).encode(), is_restricted)
     if arguments.json:
         output.document(dict(graph) | {"nodes": [vars(node) for node in graph.nodes], "copies": copies}, is_plain=True)
     else:

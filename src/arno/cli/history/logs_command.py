@@ -5,7 +5,7 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
-from arno.catalog import run_texts
+from arno.catalog import restricted_reads, run_texts
 from arno.catalog.archive import Archive
 from arno.catalog.calls import labelled_calls
 from arno.catalog.index import attempts_of_run, select
@@ -15,7 +15,6 @@ from arno.cli.history.live_logs import LiveLogs, WantedCalls
 from arno.cli.printing import output
 from arno.cli.printing.run_view import MOST_ROWS
 from arno.errors import Refused
-from arno.governance import restricted_reads
 from arno.namespace import tombstones, withheld
 from arno.namespace.history import Attempt, Call, Result, Run
 from arno.namespace.layout import AttemptFolder

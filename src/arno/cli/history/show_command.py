@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from arno.catalog import calls, run_texts, table
+from arno.catalog import calls, restricted_reads, run_texts, table
 from arno.catalog.archive import Archive
 from arno.catalog.naming import release_named, run_of
 from arno.cli import common_flags
@@ -12,8 +12,8 @@ from arno.cli.history.live_calls import LiveCalls
 from arno.cli.history.table_command import as_json, print_rows
 from arno.cli.printing import output
 from arno.cli.printing.run_view import print_run, summary, view
+from arno.cli.printing.saving import save_copy
 from arno.errors import Refused
-from arno.governance import restricted_reads
 from arno.namespace.history import Release, Run
 from arno.text import printable
 from arno.values import Level
@@ -119,6 +119,4 @@ def _compare(archive: Archive, arguments: argparse.Namespace) -> None:
 
 def _save(archive: Archive, file: str, html: bytes, level: Level) -> None:
     """Write an HTML report to a file. A restricted report is made private, and marked as a restricted copy."""
-    if level == "restricted":
-        restricted_reads.mark_copy(archive.storage, file)
-    output.save(file, html, is_private=level == "restricted")
+    save_copy(archive.storage, file, html, is_restricted=level == "restricted")

@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from arno import spreadsheet
+from arno.catalog import restricted_reads
 from arno.catalog import table as tables
 from arno.catalog.archive import Archive
 from arno.catalog.calls import Row
 from arno.catalog.conditions import FIELDS
 from arno.cli import common_flags
 from arno.cli.printing import output
+from arno.cli.printing.saving import save_copy
 from arno.encoding import decode
 from arno.errors import ArnoError, Refused
-from arno.governance import restricted_reads
 from arno.labels import short
 from arno.namespace import layout
 from arno.namespace.layout import Folder
@@ -60,9 +61,8 @@ def table(arguments: argparse.Namespace) -> None:
     restricted_reads.record(archive, map(archive.index.run, restricted_runs), "its table of calls")
     if arguments.to:
         write = spreadsheet.WRITERS.get(suffix, _as_parquet)
-        if restricted_runs:
-            restricted_reads.mark_copy(archive.storage, arguments.to)
-        output.save(arguments.to, write(tables.columns(archive, rows)), is_private=bool(restricted_runs))
+        content = write(tables.columns(archive, rows))
+        save_copy(archive.storage, arguments.to, content, is_restricted=bool(restricted_runs))
     if arguments.json:
         output.document({"rows": [as_json(archive, row) for row in rows]}, is_plain=True)
     elif arguments.to:

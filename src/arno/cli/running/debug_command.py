@@ -5,6 +5,7 @@ import json
 import shutil
 import sys
 
+from arno.catalog import restricted_reads
 from arno.catalog.archive import Archive
 from arno.catalog.calls import attempts_by_call, labelled_calls
 from arno.cli import common_flags
@@ -12,7 +13,6 @@ from arno.cli.printing import output
 from arno.encoding import decode
 from arno.engine.runs import debugging
 from arno.errors import Refused, choices
-from arno.governance import restricted_reads
 from arno.namespace.history import Call
 from arno.site.site_file import Environment
 from arno.text import printable

@@ -4,13 +4,12 @@ import os
 import sys
 from collections.abc import Iterable
 
-from arno.catalog import call_results
+from arno.catalog import call_results, restricted_reads
 from arno.catalog.call_results import ChosenCall
 from arno.cli.printing import output
 from arno.cli.running.exec_points import Point
 from arno.engine.workspace import Workspace
 from arno.errors import Refused, some
-from arno.governance import restricted_reads
 from arno.namespace import releases
 from arno.text import printable
 

@@ -11,8 +11,9 @@ from arno.catalog import audit_listing as trail
 from arno.catalog.archive import Archive
 from arno.cli import common_flags
 from arno.cli.printing import output, times
+from arno.cli.printing.saving import save_copy
 from arno.errors import Refused
-from arno.governance import file_readers, restricted_reads
+from arno.governance import file_readers
 from arno.values import counted
 
 _VERBS = {
@@ -59,11 +60,9 @@ def audit(arguments: argparse.Namespace) -> int:
     since = times.since(arguments.since)
     found = trail.listing(archive, since, user=arguments.user, what=arguments.what, traces=traces)
     if arguments.to:
-        is_private = any(event["zone"] == "restricted" for event in found.events)
+        is_restricted = any(event["zone"] == "restricted" for event in found.events)
         file = spreadsheet.csv_file(arguments.to)
-        if is_private:
-            restricted_reads.mark_copy(archive.storage, file)
-        output.save(file, _as_csv(found.events), is_private)
+        save_copy(archive.storage, file, _as_csv(found.events), is_restricted)
     if arguments.json:
         faults = [{"uri": archive.storage.uri(fault.address), "detail": fault.detail} for fault in found.faults]
         output.document({"events": found.events, "faults": faults, "closed_zones": found.closed}, is_plain=True)

@@ -223,6 +223,12 @@ def test_conversations_expire_and_are_each_persons_own(lab, monkeypatch):
     assert list(own.titles().values()) == ["I am Ada Rossi. Why?"]
     assert other.turns(chat) == []
     assert conversations.shared_questions(storage, folder) == ["I am … …. Why?"]
+    [turn] = storage.walk(folder.conversations)
+    person = turn.partition("/")[0]
+    for stray in ("Thumbs.db", f"{person}/Thumbs.db", f"{person}/{chat}/Thumbs.db"):
+        storage.write(f"{folder.conversations}/{stray}", b"")
+    conversations.delete_expired(storage, folder)
+    assert list(storage.walk(folder.conversations)) == [turn]
     later = time.time() + 3.01 * 86400
     monkeypatch.setattr(time, "time", lambda: later)
     assert own.turns(chat) == []

@@ -157,21 +157,30 @@ def _is_past(name: str) -> bool:
 
 
 def delete_expired(storage: Storage, folder: AssistantFolder) -> None:
-    """Delete everyone's turns and shared questions that are past their time. Nothing has to be decrypted for that."""
+    """Delete everyone's turns and shared questions that are past their time. Nothing has to be decrypted for that.
+
+    A conversation with no turn left goes whole. A stray file anywhere else goes alone.
+    """
     kept = set()
     expired = []
     for path in storage.walk(folder.conversations):
-        conversation, _, name = path.rpartition("/")
+        name = path.rpartition("/")[2]
         if name[0] == "." or not _has_expired(name):
-            kept.add(conversation)
+            kept.add(_conversation_of(path))
         else:
             expired.append(path)
     unwanted = set()
     for path in expired:
-        conversation = path.rpartition("/")[0]
-        unwanted.add(path if conversation in kept else conversation)  # A conversation with no turn left goes whole.
+        conversation = _conversation_of(path)
+        unwanted.add(conversation if conversation and conversation not in kept else path)
     for path in unwanted:
         storage.remove(f"{folder.conversations}/{path}")
     for name in storage.names(folder.shared):
         if name[0] != "." and _is_past(name):
             storage.remove(f"{folder.shared}/{name}")
+
+
+def _conversation_of(path: str) -> str | None:
+    """Return `PERSON/CONVERSATION` for the path of a file in a conversation's folder, and None for any other file."""
+    folders = path.split("/")[:-1]
+    return "/".join(folders[:2]) if len(folders) >= 2 else None

@@ -15,7 +15,7 @@ from arno.placement import policy
 from arno.placement.load import Load, Room, share, slots
 from arno.placement.policy import PlacementRequest
 from arno.services import objectives, runtime_choice, scaling
-from arno.services.usage_reading import UsageReader
+from arno.services.usage_reading import Usage, UsageReader
 from arno.site.serving_settings import Runtime, Serving
 from arno.tasks.service import runtimes, service_needs
 
@@ -210,3 +210,17 @@ def test_a_stream_passes_whole_however_it_is_cut_into_chunks(cuts, ending):
     passed = b"".join(reader.passed(stream[start:end]) for start, end in pairwise(edges))
     assert passed + reader.rest() == events[0] + events[2]
     assert (reader.usage().prompt, reader.usage().answer) == (7, 2)
+
+
+@pytest.mark.parametrize("chunks_are_events", [True, False])
+def test_a_stream_that_states_its_counts_at_its_start_is_counted_by_its_events_until_it_ends(chunks_are_events):
+    start = {"type": "message_start", "message": {"usage": {"input_tokens": 7, "output_tokens": 1}}}
+    word = {"type": "content_block_delta", "delta": {"text": "word"}}
+    events = [f"data: {json.dumps(each)}\n\n".encode() for each in (start, *[word] * 50)]
+    reader = UsageReader(is_stream=True)
+    for chunk in events if chunks_are_events else [b"".join(events)]:
+        reader.passed(chunk)
+    assert reader.usage() == Usage(prompt=7, answer=51)
+    reader.passed(b'data: {"type": "message_delta", "usage": {"output_tokens": 48}}\n\n')
+    reader.passed(b'data: {"type": "message_stop"}\n\n')
+    assert reader.usage() == Usage(prompt=7, answer=48)

@@ -17,9 +17,8 @@ _KEPT_BYTES = 2**16  # The counts come at the start or at the end of an answer, 
 
 @dataclass
 class Usage:
-    prompt: int = 0
+    prompt: int = 0  # This is 0 if the answer has not stated it.
     answer: int = 0
-    is_stated: bool = False  # Otherwise `answer` is the number of a stream's events, which is about that of its tokens.
 
 
 class UsageReader:
@@ -31,6 +30,7 @@ class UsageReader:
         self.has_error = False  # Whether a stream has reported a failure.
         self._hides_usage = hides_usage
         self._usage = Usage()
+        self._is_counted = False  # Whether the stated counts cover all the text that has passed.
         self._events = 0
         self._unfinished = b""
         self._head = b""
@@ -52,6 +52,7 @@ class UsageReader:
         self.has_error = self.has_error or (b"error" in whole and bool(_HAS_ERROR.search(whole)))
         if _HAS_USAGE.search(whole):
             return b"".join(event for event in _EVENT_END.split(whole) if self._read_event(event))
+        self._note_text(whole)
         return whole
 
     def rest(self) -> bytes:
@@ -59,13 +60,24 @@ class UsageReader:
         return self._unfinished
 
     def usage(self) -> Usage:
-        """Return the counts of what has passed so far."""
+        """Return the counts of what has passed so far.
+
+        If a stream has gone on since it last stated its counts, each of its events is taken for a token.
+        """
         if not self.is_stream and not self._read_counts(self._tail):
             self._read_counts(self._head)
-        return self._usage if self._usage.is_stated else Usage(answer=self._events)
+        if self._is_counted:
+            return self._usage
+        return Usage(prompt=self._usage.prompt, answer=max(self._usage.answer, self._events))
+
+    def _note_text(self, events: bytes) -> None:
+        """Take the stated counts for outdated if these events of a stream carry more of the answer."""
+        if self._is_counted and _HAS_TEXT.search(events):
+            self._is_counted = False
 
     def _read_event(self, event: bytes) -> bool:
         """Take in the counts in one event of a stream, and tell whether the event is to be passed on."""
+        self._note_text(event)
         has_counts = self._read_counts(event)
         return not (has_counts and self._hides_usage and re.search(rb'"choices":\s*\[\]', event))
 
@@ -79,7 +91,7 @@ class UsageReader:
                 counts, _ = json.JSONDecoder().raw_decode(text[found.end() - 1 :].decode(errors="replace"))
                 self._usage.prompt = _count(counts, "prompt_tokens", "input_tokens") or self._usage.prompt
                 self._usage.answer = _count(counts, "completion_tokens", "output_tokens") or self._usage.answer
-                self._usage.is_stated = True
+                self._is_counted = True
                 return True
         return False
 

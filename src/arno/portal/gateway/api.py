@@ -206,7 +206,7 @@ class Gateway:
             was_worked_on = outcome in ("ok", "left") or exchange.is_cut
             served = {"model": route.label, "digest": route.digest, "replica": route.replica, "target": route.target}
             served["reason"] = exchange.reason
-            served["prompt_tokens"] = usage.prompt if usage.is_stated or not was_worked_on else guess
+            served["prompt_tokens"] = usage.prompt or (guess if was_worked_on else 0)
             served["answer_tokens"] = usage.answer
         reader = request.caller.reader
         entry = ServedRequest(

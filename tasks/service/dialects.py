@@ -33,9 +33,15 @@ def for_ollama(weights: Path, context: int) -> Callable[[str, Body], Body]:
         tokens = _TOKENS_OF_A_TEMPLATE + sum(_TOKENS_OF_A_TURN + len(tokenizer.encode(text)) for text in words)
         if tokens >= context:
             raise BadRequest(f"The prompt has about {tokens:,} tokens, and the model's context is {context:,}.")
-        return body | {"model": "served"}
+        return _with_max_tokens(body) | {"model": "served"}
 
     return adapt
+
+
+def _with_max_tokens(body: Body) -> Body:
+    """Return a request whose `max_completion_tokens` is also given as `max_tokens`, which every runtime obeys."""
+    limit = body.get("max_completion_tokens")
+    return body | {"max_tokens": limit} if limit and body.get("max_tokens") is None else body
 
 
 def _usual_system_message(tokenizer: Any) -> str | None:
@@ -69,5 +75,5 @@ def for_transformers(path: str, body: Body) -> Body:
     if body.get("temperature"):  # Otherwise transformers samples only if the model's own settings say so.
         extras["do_sample"] = True
     left_out = ("model", "tools") if body.get("tool_choice") == "none" else ("model",)
-    kept = {name: part for name, part in body.items() if name not in left_out}
+    kept = {name: part for name, part in _with_max_tokens(body).items() if name not in left_out}
     return kept | {"generation_config": json.dumps(extras)}

@@ -14,10 +14,11 @@ from arno.namespace.services import Objective, ReplicaEntry, ServedModel, Servic
 from arno.placement import policy
 from arno.placement.load import Load, Room, share, slots
 from arno.placement.policy import PlacementRequest
+from arno.portal.gateway import answer_limits
 from arno.services import objectives, runtime_choice, scaling
 from arno.services.usage_reading import Usage, UsageReader
 from arno.site.serving_settings import Runtime, Serving
-from arno.tasks.service import runtimes, service_needs
+from arno.tasks.service import dialects, runtimes, service_needs
 
 GB = 10**9
 LLAMA_8B = {"num_hidden_layers": 32, "hidden_size": 4096, "num_attention_heads": 32, "num_key_value_heads": 8}
@@ -224,3 +225,21 @@ def test_a_stream_that_states_its_counts_at_its_start_is_counted_by_its_events_u
     reader.passed(b'data: {"type": "message_delta", "usage": {"output_tokens": 48}}\n\n')
     reader.passed(b'data: {"type": "message_stop"}\n\n')
     assert reader.usage() == Usage(prompt=7, answer=48)
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "reserved", "lowered"),
+    [
+        ("messages", {"max_completion_tokens": 1, "max_tokens": 400}, 400, {"max_tokens": 90}),
+        ("responses", {"max_tokens": 1}, 512, {"max_output_tokens": 90}),
+        ("chat/completions", {"max_completion_tokens": 100, "n": 3}, 300, {"max_completion_tokens": 30}),
+        ("chat/completions", {"max_tokens": 1, "n_predict": -1}, 512, {"n_predict": 90}),
+    ],
+)
+def test_an_answer_is_held_to_its_reservation_whichever_limit_the_runtime_obeys(path, body, reserved, lowered):
+    assert answer_limits.most_tokens(f"/v1/{path}", body, context=512) == reserved
+    assert body | answer_limits.lowered(f"/v1/{path}", body, context=512, tokens=90) == body | lowered
+
+
+def test_a_runtime_that_knows_only_max_tokens_is_given_the_newer_limit_under_that_name():
+    assert dialects.for_transformers("/v1/chat/completions", {"max_completion_tokens": 5})["max_tokens"] == 5

@@ -12,7 +12,7 @@ import aiohttp
 from starlette.concurrency import run_in_threadpool
 
 from arno.namespace.audit import Event, ServedRequest, Unrecorded
-from arno.portal.gateway import admission, api_errors, assistant_models, offers
+from arno.portal.gateway import admission, answer_limits, api_errors, assistant_models, offers
 from arno.portal.gateway.admission import ApiCaller
 from arno.portal.gateway.api_errors import ApiError, Send
 from arno.portal.gateway.api_request import ApiRequest
@@ -25,7 +25,6 @@ from arno.portal.visits import Service
 from arno.services import API_PATHS, MOST_REQUEST_BYTES
 
 _BYTES_A_TOKEN = 3  # This gives a high guess at a prompt's tokens.
-_ANSWER_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 _FRESH_SECONDS = 0.2
 _ONWARD_HEADERS = ("anthropic-version", "anthropic-beta")
 
@@ -143,14 +142,15 @@ class Gateway:
                 if not admission.may_use(settings, request.caller, offer.name):
                     raise offers.no_such_model(request.model)
                 choices = offer.choices(request.caller, request.model, request.path, request.conversation)
-                guess = min(len(request.raw) // _BYTES_A_TOKEN, _most_prompt_tokens(request, choices[0].context))
+                context = choices[0].context
+                guess = min(len(request.raw) // _BYTES_A_TOKEN, _most_prompt_tokens(request, context))
                 changes: dict[str, Any] = {}
                 if limits := admission.limits_of(settings, request.caller, offer.name):
-                    wanted, field = _most_answer_tokens(request, choices[0].context)
+                    wanted = answer_limits.most_tokens(request.path, request.body, context)
                     quota = self.state.quotas.reserved(offer.name, request.caller.reader.name, limits, guess, wanted)
                     reservation = held.enter_context(quota)
                     if reservation.answer_tokens < wanted:
-                        changes[field] = reservation.answer_tokens // _answers(request)
+                        changes |= answer_limits.lowered(request.path, request.body, context, reservation.answer_tokens)
                 await self._record_beforehand(request, offer)
                 exchange = Exchange(self._session, offer, choices, send)
                 await self._pass_on(request, offer, exchange, changes)
@@ -224,26 +224,10 @@ class Gateway:
         return entry.prompt_tokens + entry.answer_tokens
 
 
-def _answers(request: ApiRequest) -> int:
-    """Return how many answers a request asks for."""
-    count = request.body.get("n")
-    return count if isinstance(count, int) and count > 1 else 1
-
-
 def _most_prompt_tokens(request: ApiRequest, context: int) -> int:
     """Return the most tokens that a request's prompt can have: one context, or one for each text to embed."""
     texts = request.body.get("input")
     return context * len(texts) if request.path == "/v1/embeddings" and isinstance(texts, list) else context
-
-
-def _most_answer_tokens(request: ApiRequest, context: int) -> tuple[int, str]:
-    """Return the most tokens that a request's answers may have, and the field that would limit them."""
-    if request.path == "/v1/embeddings":
-        return 0, ""
-    usual = "max_output_tokens" if request.path == "/v1/responses" else "max_tokens"
-    field = next((name for name in _ANSWER_LIMITS if request.body.get(name) is not None), usual)
-    limit = request.body.get(field)
-    return _answers(request) * (limit if isinstance(limit, int) and limit > 0 else context), field
 
 
 async def _body_of(receive: Any) -> bytes:

@@ -13,6 +13,7 @@ import httpx
 import openai
 import pytest
 
+from arno.services import keys
 from support import portals
 from support.lab import Lab, holders, until
 from support.services import Served, events_of, failures, question, runtime_table, write_weights
@@ -273,5 +274,11 @@ def test_an_outside_server_stands_behind_the_api_with_the_portals_own_key(served
         assert api.post("chat/completions", json=question(model="far")).json()["model"] == "large-v2"
     assert json.loads(journal.read_text().splitlines()[-1])["authorization"] == "Bearer far-secret"
     assert requests_of(served, "far@example.org", 2)[1]["target"] == "far"
+    key_for(served, "far@example.org")
+    [own] = keys.listed(served.lab.workspace, "far@example.org")
+    with portals.client(base, "chat-token", **{"X-OpenWebUI-User-Email": "far@example.org"}) as posing:
+        assert own.id not in posing.get("/models").raise_for_status().text
+        assert posing.post("/models").status_code == 403
+        assert posing.post("/models", data={"revoke": own.id}).status_code == 403
     with portals.client(f"{base}/v1", served.key) as api:  # That key is for one service.
         assert api.post("chat/completions", json=question(model="far")).status_code == 404

@@ -37,6 +37,11 @@ class PortalReader:
         """Whether the reader has signed in, or has come with a token."""
         return SIGNED_IN in self.groups
 
+    @property
+    def has_site_token(self) -> bool:
+        """Whether the reader has come with one of the tokens that the site lists, whose holder may name anyone."""
+        return self.token is not None and OWNER not in self.groups
+
 
 def may_read(settings: Portal, reader: PortalReader, name: str, level: Level) -> bool:
     """Tell whether a reader may read the release with this name and sensitivity.

@@ -19,7 +19,6 @@ from arno.portal.forms import PostedForm
 from arno.portal.readers import Tokens
 from arno.portal.refusals import Forbidden, NotFound, NotSignedIn
 from arno.portal.visits import Visit
-from arno.site.portal_settings import OWNER
 
 
 def routes(visit_of: Callable[[Any, str], Visit], tokens: Tokens) -> APIRouter:
@@ -28,7 +27,7 @@ def routes(visit_of: Callable[[Any, str], Visit], tokens: Tokens) -> APIRouter:
 
     def own_conversations(request: Request, visit: Visit, assistant: OpenAssistant) -> Conversations:
         """Return the reader's conversations. A token does not open them, since its holder can name anyone with it."""
-        if request.headers.get("authorization") or (visit.reader.token not in (None, OWNER)):
+        if request.headers.get("authorization") or visit.reader.has_site_token:
             raise Forbidden(Message("Conversations open only for a person who has signed in."))
         workspace = visit.service.workspace
         secret = tokens.session_key() if tokens.has_lasting_secrets else workspace.keyring.secret_for("conversations")

@@ -47,12 +47,14 @@ def routes(visit_of: Callable[[Any, str], Visit], gateway: Gateway) -> APIRouter
         ]
 
     def own_keys(visit: Visit) -> list[keys.ServiceKey]:
-        return keys.listed(workspace, visit.reader.name)
+        """Return the reader's keys. One of the site's tokens shows none."""
+        return [] if visit.reader.has_site_token else keys.listed(workspace, visit.reader.name)
 
     def models_page(request: Request, visit: Visit, new_key: str | None = None) -> Response:
         values: dict[str, Any] = {
             "models": usable(visit),
             "keys": own_keys(visit),
+            "may_have_keys": not visit.reader.has_site_token,
             "new_key": new_key,
             "api": f"{visit.base}/v1",
         }
@@ -69,6 +71,10 @@ def routes(visit_of: Callable[[Any, str], Visit], gateway: Gateway) -> APIRouter
         visit = visit_of(request, "page")
         reader = visit.reader
         with visit.recorded("change_keys"), making_a_key:
+            if not reader.is_known:
+                raise NotSignedIn(Message("Sign in to use the models."))
+            if reader.has_site_token:  # A key could be in anyone's name, and would outlive the token.
+                raise Forbidden(Message("Only a person who has signed in can make or revoke keys."))
             if "revoke" in form:
                 for key in (key for key in own_keys(visit) if key.id == form["revoke"]):
                     keys.revoke(workspace, key, reader.name)

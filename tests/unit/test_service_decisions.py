@@ -4,6 +4,7 @@ import json
 import random
 from itertools import pairwise
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
@@ -15,7 +16,7 @@ from arno.placement import policy
 from arno.placement.load import Load, Room, share, slots
 from arno.placement.policy import PlacementRequest
 from arno.portal.gateway import answer_limits
-from arno.services import objectives, runtime_choice, scaling
+from arno.services import changes, controller, objectives, runtime_choice, scaling
 from arno.services.usage_reading import Usage, UsageReader
 from arno.site.serving_settings import Runtime, Serving
 from arno.tasks.service import dialects, runtimes, service_needs
@@ -243,3 +244,20 @@ def test_an_answer_is_held_to_its_reservation_whichever_limit_the_runtime_obeys(
 
 def test_a_runtime_that_knows_only_max_tokens_is_given_the_newer_limit_under_that_name():
     assert dialects.for_transformers("/v1/chat/completions", {"max_completion_tokens": 5})["max_tokens"] == 5
+
+
+@pytest.mark.parametrize(
+    ("failing", "main", "candidate"), [("old", "main", "new"), ("new", "main", None), ("main", "old", "new")]
+)
+def test_only_the_model_whose_replica_was_refused_is_rolled_back(lab, monkeypatch, failing, main, candidate):
+    workspace = lab.workspace
+    changes.save(workspace, plan(previous=model("old"), candidate=model("new")), "offer", "")
+    monkeypatch.setattr(controller.active_run, "require", lambda what: Mock(workspace=workspace))
+    keeper = controller.Controller("helper", steps=None)
+    refused = Mock(**{"result.return_value": Refused("It does not fit.")})
+    for name in {"old", failing}:
+        keeper.replicas[name] = controller._Replica(replica(name, of=name), refused)
+    keeper._take_in_ended(keeper.replicas[failing])
+    stored = changes.load_running(workspace, "helper")
+    assert stored.main.id == main
+    assert (stored.candidate and stored.candidate.id) == candidate

@@ -38,15 +38,28 @@ def promote(archive: Archive, name: str, candidate_id: str, evidence: str = "") 
     return save(archive, plan, "promote", news, **models, share=0, group=None)
 
 
-def roll_back(archive: Archive, name: str, reason: str = "") -> ServicePlan:
+def roll_back(archive: Archive, name: str) -> ServicePlan:
     """Drop the candidate or, if there is none, go back to the model that the main one replaced."""
     plan = load_running(archive, name)
-    because = f", since {reason.rstrip('.')}" if reason else ""
-    if plan.candidate:
+    return _rolled_back(archive, plan, (plan.candidate or plan.main).id, because="")
+
+
+def roll_back_model(archive: Archive, name: str, model_id: str, reason: str) -> ServicePlan:
+    """Roll back one model that has failed, and no other. Nothing changes if that model is out of use already."""
+    return _rolled_back(archive, load_running(archive, name), model_id, because=f", since {reason.rstrip('.')}")
+
+
+def _rolled_back(archive: Archive, plan: ServicePlan, model_id: str, because: str) -> ServicePlan:
+    """Store and return the plan in which a model is neither the candidate nor the main one."""
+    if plan.candidate and model_id == plan.candidate.id:
         news = f"The candidate {plan.candidate.label} was rolled back{because}."
         return save(archive, plan, "rollback", news, candidate=None, share=0, group=None)
+    if model_id != plan.main.id:
+        return plan
     if not plan.previous:
-        raise Refused(f"The service {name} has no candidate, and {plan.main.label} is the first model that it has had.")
+        raise Refused(
+            f"The service {plan.name} has no candidate, and {plan.main.label} is the first model that it has had."
+        )
     news = f"{plan.main.label} was rolled back to {plan.previous.label}{because}."
     return save(archive, plan, "rollback", news, main=plan.previous, previous=plan.main)
 

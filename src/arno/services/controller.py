@@ -117,7 +117,7 @@ class Controller:
         reports = self.reports.refresh()
         candidate = self.plan.candidate
         if candidate and (miss := objectives.miss(objectives.total(reports, candidate.id), self.plan.objective)):
-            self._roll_back(miss)
+            self._roll_back(candidate, miss)
         if time.monotonic() > self._next_chores:
             self._next_chores = time.monotonic() + _CHORE_SECONDS
             self._leave_spent_targets()
@@ -250,6 +250,9 @@ class Controller:
         model = next((model for model in self.plan.models if model.id == entry.model), None)
         if not model or entry.phase == "retiring":
             return
+        if model not in (self.plan.main, self.plan.candidate):
+            self._say(f"Replica {entry.id} of {entry.label}, which only stood in, has failed", logging.WARNING)
+            return
         failures = self.failures[model.id]
         if entry.ready and time.time() - entry.ready > _LASTING_SECONDS:
             failures.clear()
@@ -263,7 +266,7 @@ class Controller:
             self._say(f"Replica {entry.id} of {entry.label} has failed, and is replaced", logging.WARNING)
 
     def _give_up(self, model: ServedModel, cause: ArnoError) -> None:
-        """Pause the starting of a model's replicas if it still has one, and otherwise roll the service back.
+        """Pause the starting of a model's replicas if it still has one, and otherwise roll that model back.
 
         Raise `GivenUp` if the service has nothing to fall back on.
         """
@@ -278,7 +281,7 @@ class Controller:
                 self._say(headline, logging.WARNING)
             self.trouble = headline
         elif model.id != self.plan.main.id or self._has_ready(self.plan.previous):
-            self._roll_back(headline)
+            self._roll_back(model, headline)
         else:
             raise GivenUp(cause)
 
@@ -286,8 +289,8 @@ class Controller:
         entries = (replica.entry for replica in self.replicas.values())
         return any(model and entry.model == model.id and entry.phase == "ready" for entry in entries)
 
-    def _roll_back(self, reason: str) -> None:
-        self.plan = changes.roll_back(self.workspace, self.plan.name, reason)
+    def _roll_back(self, model: ServedModel, reason: str) -> None:
+        self.plan = changes.roll_back_model(self.workspace, self.plan.name, model.id, reason)
         self._say(self.plan.news, logging.WARNING)
 
     def _leave_spent_targets(self) -> None:

@@ -19,6 +19,7 @@ _IDLE_SECONDS = 1.5
 _UNDELAYED_CHUNKS = 8
 _GATHERING_SECONDS = 0.05
 _ADDRESS_FIELDS = ("url", "path", "image", "video", "audio", "image_url", "video_url", "audio_url", "file_url")
+_PROMPT_FIELDS = ("messages", "input", "system", "instructions", "prompt")
 
 
 def refusal(status: int, message: str) -> web.Response:
@@ -61,16 +62,20 @@ def _require_messages(request: dict[str, Any]) -> None:
 
 def _refuse_addresses(request: dict[str, Any]) -> None:
     """Refuse a picture or a recording that is given by an address, which the runtime would fetch from where it runs."""
-    turns = request.get("messages") or request.get("input")
-    contents = [turn.get("content") for turn in turns if isinstance(turn, dict)] if isinstance(turns, list) else []
-    parts = [part for content in contents if isinstance(content, list) for part in content]
-    while parts:
-        part = parts.pop()
-        if isinstance(part, dict) and part.get("type") != "tool_use":
-            for name, given in part.items():
-                if name in _ADDRESS_FIELDS and isinstance(given, str) and not given.startswith("data:"):
-                    raise BadRequest("Send a picture or a recording within the request, as a data: URL.")
-                parts += given if isinstance(given, list) else [given]
+    pending = [(name, request.get(name)) for name in _PROMPT_FIELDS]
+    while pending:
+        name, given = pending.pop()
+        if isinstance(given, list):
+            pending += [(name, each) for each in given]
+        elif isinstance(given, dict):
+            pending += [(field, each) for field, each in given.items() if not _is_models_own(given, field)]
+        elif name in _ADDRESS_FIELDS and isinstance(given, str) and not given.startswith("data:"):
+            raise BadRequest("Send a picture or a recording within the request, as a data: URL.")
+
+
+def _is_models_own(part: dict[str, Any], field: str) -> bool:
+    """Tell whether a field repeats a model's own calls of tools or citations, whose addresses no runtime fetches."""
+    return field in ("tool_calls", "annotations") or (field == "input" and part.get("type") == "tool_use")
 
 
 class Front:

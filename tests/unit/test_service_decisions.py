@@ -19,7 +19,7 @@ from arno.portal.gateway import answer_limits
 from arno.services import changes, controller, objectives, runtime_choice, scaling
 from arno.services.usage_reading import Usage, UsageReader
 from arno.site.serving_settings import Runtime, Serving
-from arno.tasks.service import dialects, runtimes, service_needs
+from arno.tasks.service import dialects, front, runtimes, service_needs
 
 GB = 10**9
 LLAMA_8B = {"num_hidden_layers": 32, "hidden_size": 4096, "num_attention_heads": 32, "num_key_value_heads": 8}
@@ -261,3 +261,28 @@ def test_only_the_model_whose_replica_was_refused_is_rolled_back(lab, monkeypatc
     stored = changes.load_running(workspace, "helper")
     assert stored.main.id == main
     assert (stored.candidate and stored.candidate.id) == candidate
+
+
+PICTURE = {"type": "input_image", "image_url": "picture.png"}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"messages": [{"role": "user", "content": "Hi"}], "input": [{"role": "user", "content": [PICTURE]}]},
+        {"input": [{"type": "function_call_output", "output": [PICTURE]}]},
+        {"input": [PICTURE]},
+        {"system": [PICTURE]},
+        {"messages": [{"role": "user", "content": [{"type": "video", "video": ["frame.png"]}]}]},
+        {"messages": [{"role": "user", "content": [PICTURE | {"type": "tool_use"}]}]},
+    ],
+)
+def test_a_picture_that_is_given_by_its_address_is_refused_anywhere_in_a_prompt(body):
+    with pytest.raises(dialects.BadRequest, match="data: URL"):
+        front._refuse_addresses(body)
+
+
+def test_a_tools_arguments_may_hold_an_address():
+    parts = [{"type": "tool_use", "input": {"path": "notes.txt"}}, PICTURE | {"image_url": "data:image/png;base64,"}]
+    calls = [{"function": {"arguments": {"path": "notes.txt"}}}]
+    front._refuse_addresses({"messages": [{"role": "assistant", "content": parts, "tool_calls": calls}]})

@@ -19,7 +19,7 @@ from arno.portal.gateway import answer_limits
 from arno.services import changes, controller, objectives, runtime_choice, scaling
 from arno.services.usage_reading import Usage, UsageReader
 from arno.site.serving_settings import Runtime, Serving
-from arno.tasks.service import dialects, front, runtimes, service_needs
+from arno.tasks.service import comparison, dialects, front, runtimes, service_needs
 
 GB = 10**9
 LLAMA_8B = {"num_hidden_layers": 32, "hidden_size": 4096, "num_attention_heads": 32, "num_key_value_heads": 8}
@@ -286,3 +286,22 @@ def test_a_tools_arguments_may_hold_an_address():
     parts = [{"type": "tool_use", "input": {"path": "notes.txt"}}, PICTURE | {"image_url": "data:image/png;base64,"}]
     calls = [{"function": {"arguments": {"path": "notes.txt"}}}]
     front._refuse_addresses({"messages": [{"role": "assistant", "content": parts, "tool_calls": calls}]})
+
+
+def test_a_comparison_names_the_prompts_that_got_no_answer_and_needs_most_to_get_one():
+    places = [f"line {number}" for number in range(4)]
+    references = ["river"] * 4
+    answers = {"main": ["river", "river", "river", ""], "candidate": ["river", "river", "", ""]}
+    is_no_worse, evidence = comparison.verdict(comparison.scored(places, references, answers))
+    assert not is_no_worse
+    assert "On 3 test prompts" in evidence
+    assert "The candidate gave no answer to 2, such as line 2; line 3." in evidence
+    with pytest.raises(Refused, match="Neither model answered 4 of the 4"):
+        comparison.scored(places, references, {"main": [""] * 4, "candidate": [""] * 4})
+
+
+@pytest.mark.parametrize(("second", "answer"), [("<think>Well</think> A river.", "A river."), ("<think>Well, so", "")])
+def test_unfinished_thinking_is_never_compared_as_an_answer(second, answer):
+    replies = [{"choices": [{"message": {"content": text}, "finish_reason": "length"}]} for text in ("<think>", second)]
+    server = Mock(**{"post.return_value.json.side_effect": replies})
+    assert comparison._answer(server, None, Mock(messages=[])) == answer

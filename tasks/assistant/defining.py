@@ -36,6 +36,8 @@ def settled(name: str, given: dict[str, Any], reset: list[str] | None) -> Assist
     last = rollouts.definition_of(archive, rollout.candidate or rollout.main) if rollout else None
     kept = {field: value for field, value in last or () if field not in forgotten}
     changes = {field: given[field] for field in Assistant.model_fields if given.get(field) not in (None, [])}
+    if both := sorted(forgotten & changes.keys()):
+        raise Refused(f"The setting {both[0].replace('_', '-')} is both given and named by --reset. Choose one.")
     if "hide" in changes:  # Hiding one more document must not uncover the others.
         embargoes = [*kept.get("hide", ()), *map(Embargo.parse, changes["hide"])]
         changes["hide"] = list({embargo.pattern: embargo for embargo in embargoes}.values())

@@ -41,6 +41,8 @@ class ServiceChoices:
         forgotten = setting_names(reset)
         if unknown := sorted(forgotten - {*names, "test_prompts"}):
             raise Refused(f"--reset cannot take {unknown[0]}. It takes: {', '.join(names)}, test_prompts.")
+        if both := sorted(name for name in forgotten if given.get(name) not in (None, [])):
+            raise Refused(f"The setting {both[0].replace('_', '-')} is both given and named by --reset. Choose one.")
         kept: dict[str, Any] = {
             name: choice for name, choice in (earlier.settings if earlier else {}).items() if name not in forgotten
         }

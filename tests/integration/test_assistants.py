@@ -259,6 +259,7 @@ def test_an_answer_has_its_code_and_formulas_set_and_nothing_that_acts():
         (["--collections", "c", "--hide", "solutions/"], "PATTERN=DATE"),
         (["--collections", "c", "--hide", "solutions/=1/3/2027"], "as in solutions/=2027-03-01"),
         (["--collections", "c", "--hints-only"], "only quotes"),
+        (["--keep-days", "3", "--reset", "keep-days"], "keep-days is both given and named by --reset"),
     ],
 )
 def test_mistakes_are_refused(lab, words, message):

@@ -19,7 +19,7 @@ from arno.portal.gateway import answer_limits
 from arno.services import changes, controller, objectives, runtime_choice, scaling
 from arno.services.usage_reading import Usage, UsageReader
 from arno.site.serving_settings import Runtime, Serving
-from arno.tasks.service import comparison, dialects, front, runtimes, service_needs
+from arno.tasks.service import comparison, dialects, front, offering, runtimes, service_needs
 
 GB = 10**9
 LLAMA_8B = {"num_hidden_layers": 32, "hidden_size": 4096, "num_attention_heads": 32, "num_key_value_heads": 8}
@@ -305,3 +305,9 @@ def test_unfinished_thinking_is_never_compared_as_an_answer(second, answer):
     replies = [{"choices": [{"message": {"content": text}, "finish_reason": "length"}]} for text in ("<think>", second)]
     server = Mock(**{"post.return_value.json.side_effect": replies})
     assert comparison._answer(server, None, Mock(messages=[])) == answer
+
+
+@pytest.mark.parametrize("setting", ["context", "test-prompts"])
+def test_a_setting_cannot_be_both_given_and_reset(setting):
+    with pytest.raises(Refused, match=f"{setting} is both given and named by --reset"):
+        offering.ServiceChoices.among({"context": 512, "test_prompts": "chats.jsonl"}, None, [setting])

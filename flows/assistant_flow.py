@@ -47,9 +47,9 @@ def assistant(
     # It is published before any document is read, so that withdrawing one does not withdraw the assistant.
     label = arno.publish(name, {PART: defining.define(definition.model_dump(mode="json"))})
 
-    scores = sheet_scoring.of_versions(label, definition)
+    scores, unscored = sheet_scoring.of_versions(label, definition)
     lines = [sheet_scoring.in_words(version, scored) for version, scored in scores.items()]
-    attention = [*defining.concerns(definition), *sheet_scoring.concerns(scores.get(label))]
+    attention = [*defining.concerns(definition), *unscored, *sheet_scoring.concerns(scores.get(label))]
     news = rollouts.offer(label, scores, share, group)
     arno.summarize("\n".join([*lines, news, defining.where_to_find(name)]), attention)
     return {"release": label, "scores": {version: scored.model_dump() for version, scored in scores.items()}}

@@ -1,7 +1,7 @@
 """Scoring a version of an assistant on a teacher's sheet of questions."""
 
 import re
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -24,10 +24,14 @@ _QUESTION_COLUMNS = ("question", "questions", "domanda", "domande")
 _DOCUMENT_COLUMNS = ("documents", "document", "documenti", "documento")
 
 
-def of_versions(label: str, definition: Assistant) -> dict[str, SheetScore]:
-    """Score a new version, and the one in use, on the new one's sheet. With no sheet there are no scores."""
+def of_versions(label: str, definition: Assistant) -> tuple[dict[str, SheetScore], list[str]]:
+    """Score a new version, and the one in use, on the new one's sheet. With no sheet there are no scores.
+
+    Return the scores by version, and a line with the reason if the version in use could not be scored.
+    """
     if not definition.questions:
-        return {}
+        return {}, []
+    unscored = []
     sheet = arno.source(definition.questions)
     futures = {label: _submit(label, definition, sheet)}
     archive = rollouts.archive_of_run()
@@ -35,12 +39,12 @@ def of_versions(label: str, definition: Assistant) -> dict[str, SheetScore]:
     if rollout and rollout.main != label:
         # Both see the same documents, so that hiding one does not count against the new version.
         in_use = rollouts.definition_of(archive, rollout.main).model_copy(update={"hide": definition.hide})
-        with suppress(Refused):  # The service of the version in use may be gone. That version then scores 0.
+        try:
             futures[rollout.main] = _submit(rollout.main, in_use, sheet)
+        except Refused as refusal:  # Its service may be gone, for one.
+            unscored.append(f"{rollout.main}, which is in use, could not be scored. {refusal}")
     scores = {version: SheetScore(sheet=sheet.digest, **future.result().value) for version, future in futures.items()}
-    if rollout and rollout.main not in scores:
-        scores[rollout.main] = SheetScore(sheet=sheet.digest, right=0, questions=scores[label].questions)
-    return scores
+    return scores, unscored
 
 
 def in_words(label: str, score: SheetScore) -> str:

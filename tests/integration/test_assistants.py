@@ -4,14 +4,20 @@ import json
 import time
 from contextlib import closing
 from datetime import datetime, timedelta
+from unittest.mock import Mock
 
 import httpx
 import openai
 import pytest
 
+import arno
+from arno import Refused
+from arno.collection.assistants import rollouts
+from arno.collection.assistants.definition import Assistant
 from arno.models import hub
 from arno.namespace import assistants
 from arno.portal.assistants import answer_html, conversations
+from arno.tasks.assistant import sheet_scoring
 from support import browser, portals
 from support.lab import REAL_MODEL, holders, unavailable, until
 from support.services import Served, question, runtime_table, write_weights
@@ -294,3 +300,23 @@ def test_a_service_writes_an_assistants_answers_and_the_audit_trail_has_its_rout
             assert api.post("chat/completions", json=question(FLOOD, "tutor")).status_code == 503
     finally:
         served.close()
+
+
+def test_a_version_in_use_that_cannot_be_scored_gets_no_score_and_is_not_replaced(monkeypatch):
+    earlier = assistants.SheetScore(sheet="digest", right=0, questions=3)
+    rollout = assistants.Rollout(
+        name="tutor", sensitivity="internal", user="", changed=0, main="tutor@1", scores={"tutor@1": earlier}
+    )
+    definition = Assistant(collections=("rivers",), questions="sheet.csv")
+    scoring = Mock(**{"result.return_value.value": {"right": 1, "questions": 3}})
+    monkeypatch.setattr(sheet_scoring, "_submit", Mock(side_effect=[scoring, Refused("Its service is stopped.")]))
+    monkeypatch.setattr(arno, "source", lambda path: Mock(digest="digest"))
+    monkeypatch.setattr(rollouts.active_run, "require", lambda what: Mock())
+    monkeypatch.setattr(rollouts, "find", lambda archive, name: rollout)
+    monkeypatch.setattr(rollouts, "definition_of", lambda archive, label: definition)
+    monkeypatch.setattr(rollouts.releases, "load", lambda storage, label: Mock(sensitivity="internal"))
+    monkeypatch.setattr(rollouts, "_save", lambda archive, rollout, action, news, user, **changes: Mock(news=news))
+    scores, unscored = sheet_scoring.of_versions("tutor@2", definition)
+    assert list(scores) == ["tutor@2"]
+    assert unscored == ["tutor@1, which is in use, could not be scored. Its service is stopped."]
+    assert "tutor@2 is not in use" in rollouts._offered(Mock(), "tutor@2", scores, None, None).news

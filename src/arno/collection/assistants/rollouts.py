@@ -89,7 +89,10 @@ def _offered(
         raise Refused(
             f"The assistant {name} is {earlier.sensitivity}, and this version is {level}. Give it another name."
         )
-    rollout = earlier.model_copy(update={"scores": earlier.scores | scores, "is_stopped": False})
+    known = earlier.scores | scores
+    if scores and earlier.main not in scores:  # An earlier score may be of other documents, so it is no yardstick.
+        known.pop(earlier.main, None)
+    rollout = earlier.model_copy(update={"scores": known, "is_stopped": False})
     if label == rollout.main:
         return _save(archive, rollout, "offer", f"{label} is in use.", user, candidate=None, share=0, group=None)
     rollout = rollout.model_copy(update={"candidate": label, "share": share or 0, "group": group})
@@ -114,7 +117,10 @@ def objection_to(archive: Archive, rollout: Rollout) -> str | None:
     own = rollout.scores.get(rollout.candidate)
     main = rollout.scores.get(rollout.main)
     if not (own and main and own.sheet == main.sheet):
-        return f"It and {rollout.main} have not been scored on the same sheet of questions. Run the flow again."
+        return (
+            f"It and {rollout.main} have not been scored on the same sheet of questions. Run the flow again, "
+            f"with --no-worse false if {rollout.main} can no longer be scored."
+        )
     if own.right < main.right:
         return (
             f"It gets {own.right} of the sheet's {own.questions} questions right, and {rollout.main} gets {main.right}."

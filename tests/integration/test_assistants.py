@@ -14,9 +14,14 @@ import arno
 from arno import Refused
 from arno.collection.assistants import rollouts
 from arno.collection.assistants.definition import Assistant
+from arno.errors import ArnoError
 from arno.models import hub
 from arno.namespace import assistants
-from arno.portal.assistants import answer_html, conversations
+from arno.namespace.signing import Keyring
+from arno.portal import result_files
+from arno.portal.assistants import answer_html, conversations, directory
+from arno.portal.readers import PortalReader
+from arno.portal.visits import Service, Visit
 from arno.tasks.assistant import sheet_scoring
 from support import browser, portals
 from support.lab import REAL_MODEL, holders, unavailable, until
@@ -205,6 +210,7 @@ def test_an_assistant_is_a_model_that_follows_its_collection_and_its_rollout(lab
         assert "lets a flood pass" in said("What does a spillway do?")
         lab.arno("withdraw", "rivers/week-1.md", "--yes")
         assert "mean time" not in said(FLOOD)
+        assert rollouts.definition_of(lab.workspace, "tutor@1").collections == ("rivers",)
         assert "no longer available" in student.get(f"/assistants/tutor?chat={form['chat']}").text
     [turn] = lab.home.glob("namespace/internal/*/assistants/tutor/conversations/*/*/*.json")
     assert json.loads(turn.read_text())["answer"] is None
@@ -320,3 +326,64 @@ def test_a_version_in_use_that_cannot_be_scored_gets_no_score_and_is_not_replace
     assert list(scores) == ["tutor@2"]
     assert unscored == ["tutor@1, which is in use, could not be scored. Its service is stopped."]
     assert "tutor@2 is not in use" in rollouts._offered(Mock(), "tutor@2", scores, None, None).news
+
+
+COURSE = """
+import arno
+from arno.tasks.assistant.defining import define
+
+@arno.step
+def part(ctx: arno.Context, text: str):
+    (ctx.out / "text.txt").write_text(text)
+
+@arno.flow
+def course():
+    arno.publish("rivers", {name: part(name) for name in ("model", "index", "corpus")})
+    hide = [{"pattern": "solutions/", "until": "2999-01-01T00:00:00+00:00"}]
+    arno.publish("tutor", {"assistant": define({"collections": ["rivers"], "hide": hide})})
+    arno.publish("tutor", {"assistant": define({"collections": ["rivers"]})})
+"""
+
+
+def test_hidden_documents_stay_out_of_downloads_and_stay_hidden_when_their_assistant_is_not_offered(lab, monkeypatch):
+    lab.write("course.py", COURSE)
+    lab.arno("run", "course.py:course")
+    workspace = lab.workspace
+    folder = assistants.AssistantFolder.of(workspace.storage, "tutor", "internal")
+    student = PortalReader.known("student", [])
+    owner = PortalReader.known("owner", ["owner"])
+
+    def portal_with(main):
+        rollout = assistants.Rollout(name="tutor", sensitivity="internal", user="", changed=0, main=main)
+        workspace.keyring.save(workspace.storage, folder.rollout, rollout)
+        return Service(workspace.site)
+
+    def offered(portal, reader):
+        offer = result_files.of_release(Visit(portal, reader, "page"), portal.library.newest("rivers"))
+        return {path.partition("/")[0] for path in offer.files}
+
+    assert offered(portal_with("tutor@1"), student) == {"model"}
+    assert offered(portal_with("tutor@1"), owner) == {"model", "index", "corpus"}
+    assert offered(portal_with("tutor@2"), student) == {"model", "index", "corpus"}
+
+    unreadable = portal_with("tutor@9").assistants
+    with pytest.raises(ArnoError, match="What the assistant tutor hides cannot be read"):
+        unreadable.hidden_patterns("rivers", student)
+    assert unreadable.hidden_patterns("rivers", owner) == ()
+
+    monkeypatch.setattr(Keyring, "trusted", {})
+    untrusted = portal_with("tutor@2").assistants
+    assert untrusted.all() == {}
+    assert untrusted.hidden_patterns("rivers", student) == ("solutions/",)
+    assert untrusted.hidden_patterns("stars", student) == ()
+
+
+def test_an_earlier_version_hides_what_has_since_been_moved_under_a_pattern():
+    def version(contents):
+        files = {path: Mock(sha256=digest) for path, digest in contents.items()}
+        return Mock(files=files, **{"searcher.return_value.sources.return_value": list(files)})
+
+    earlier = version({"exam.pdf": "exam", "sheet.md": "with its answers", "week-1.md": "floods"})
+    newest = version({"solutions/exam.pdf": "exam", "sheet.md": "without them", "weeks/1.md": "floods"})
+    assert directory.hidden_files(["solutions/"], earlier, newest) == {"exam.pdf", "sheet.md"}
+    assert directory.hidden_files(["solutions/"], newest, newest) == {"solutions/exam.pdf"}

@@ -70,8 +70,9 @@ def of_release(visit: Visit, release: Release) -> Offer:
     gone = [name for name, ref in release.parts.items() if tombstones.find(storage, ref.address)]
     kept = {name: ref for name, ref in release.parts.items() if name not in gone}
     closed = _parts_with_former_documents(visit, release, kept)
+    hidden = [name for name in _parts_with_hidden_documents(visit, release, kept) if name not in closed]
     for name, ref in kept.items():
-        if name not in closed:
+        if name not in closed and name not in hidden:
             offer.add(artifacts, ref, name)
     if gone:
         offer.notes.append(Message("These parts are no longer kept: {parts}.", parts=", ".join(gone)))
@@ -83,7 +84,14 @@ def of_release(visit: Visit, release: Release) -> Offer:
                 parts=", ".join(closed),
             )
         )
-    if not (gone or closed):
+    if hidden:
+        offer.notes.append(
+            Message(
+                "These parts are closed while some of the collection's documents are hidden: {parts}.",
+                parts=", ".join(hidden),
+            )
+        )
+    if not (gone or closed or hidden):
         with suppress(FileNotFoundError):
             signature = storage.read(layout.bundle(releases.locate(storage, release.label)))
             offer.extras[release_folders.SIGNATURE] = signature
@@ -101,6 +109,14 @@ def _parts_with_former_documents(visit: Visit, release: Release, parts: dict[str
     artifacts = visit.service.workspace.artifacts
     annotations = label_table.annotations_among(artifacts, parts)
     return [name for name, ref in annotations.items() if artifacts.value(ref)["request"]["collection"]]
+
+
+def _parts_with_hidden_documents(visit: Visit, release: Release, parts: dict[str, Ref]) -> list[str]:
+    """Return the names of the parts that may hold the text of a document that an assistant hides from the reader."""
+    may_have_assistant = is_searchable(release) or is_searchable(visit.service.library.newest(release.name))
+    if may_have_assistant and visit.service.assistants.hidden_patterns(release.name, visit.reader):
+        return [name for name in parts if name != "model"]
+    return []
 
 
 def of_call(visit: Visit, name: str, call: Call, attempts: Sequence[Attempt]) -> Offer:

@@ -53,7 +53,7 @@ class Service:
         self.settings = site.portal
         self.workspace = Workspace(site)
         self.library = Library(self.workspace)
-        self.assistants = Directory(self.workspace)
+        self.assistants = Directory(self.library)
         self.sessions = Sessions(self.workspace.storage)
         # Build the models now, so that several threads do not build them at once.
         for kind in (Event, Release, Manifest):

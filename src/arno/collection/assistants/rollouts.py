@@ -11,6 +11,7 @@ from arno.namespace import assistants, releases, services
 from arno.namespace.assistants import AssistantFolder, Rollout
 from arno.namespace.assistants import SheetScore as SheetScore
 from arno.namespace.audit import Event
+from arno.namespace.history import Release
 from arno.values import highest
 
 
@@ -34,10 +35,14 @@ def find(archive: Archive, name: str) -> Rollout | None:
 
 def definition_of(archive: Archive, label: str) -> Assistant:
     """Return the definition in the release `label`. Refuse a release that is not an assistant."""
-    parts = releases.checked(archive.storage, label).parts
-    if PART not in parts:
-        raise Refused(f"The release {label} is not an assistant. Give the assistant another name.")
-    return Assistant.model_validate(archive.artifacts.value(parts[PART]))
+    return definition_in(archive, releases.checked(archive.storage, label))
+
+
+def definition_in(archive: Archive, release: Release) -> Assistant:
+    """Return the definition in a release that has been read already. Refuse a release that is not an assistant."""
+    if PART not in release.parts:
+        raise Refused(f"The release {release.label} is not an assistant. Give the assistant another name.")
+    return Assistant.model_validate(archive.artifacts.value(release.parts[PART]))
 
 
 def require_free(archive: Archive, name: str) -> None:

@@ -75,7 +75,9 @@ def _refuse_addresses(request: dict[str, Any]) -> None:
 
 def _is_models_own(part: dict[str, Any], field: str) -> bool:
     """Tell whether a field repeats a model's own calls of tools or citations, whose addresses no runtime fetches."""
-    return field in ("tool_calls", "annotations") or (field == "input" and part.get("type") == "tool_use")
+    if field == "input":
+        return part.get("type") == "tool_use"
+    return field in ("tool_calls", "action", "operation", "annotations")
 
 
 class Front:

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arno import Needs, Ref, Refused, Site
+from arno.engine.workspace import Workspace
 from arno.namespace.services import Objective, ReplicaEntry, ServedModel, ServicePlan, Tally
 from arno.placement import policy
 from arno.placement.load import Load, Room, share, slots
@@ -249,8 +250,8 @@ def test_a_runtime_that_knows_only_max_tokens_is_given_the_newer_limit_under_tha
 @pytest.mark.parametrize(
     ("failing", "main", "candidate"), [("old", "main", "new"), ("new", "main", None), ("main", "old", "new")]
 )
-def test_only_the_model_whose_replica_was_refused_is_rolled_back(lab, monkeypatch, failing, main, candidate):
-    workspace = lab.workspace
+def test_only_the_model_whose_replica_was_refused_is_rolled_back(site, monkeypatch, failing, main, candidate):
+    workspace = Workspace(site)
     changes.save(workspace, plan(previous=model("old"), candidate=model("new")), "offer", "")
     monkeypatch.setattr(controller.active_run, "require", lambda what: Mock(workspace=workspace))
     keeper = controller.Controller("helper", steps=None)
@@ -286,6 +287,7 @@ def test_a_tools_arguments_may_hold_an_address():
     parts = [{"type": "tool_use", "input": {"path": "notes.txt"}}, PICTURE | {"image_url": "data:image/png;base64,"}]
     calls = [{"function": {"arguments": {"path": "notes.txt"}}}]
     front._refuse_addresses({"messages": [{"role": "assistant", "content": parts, "tool_calls": calls}]})
+    front._refuse_addresses({"input": [{"type": "apply_patch_call", "operation": {"path": "notes.txt"}}]})
 
 
 def test_a_comparison_names_the_prompts_that_got_no_answer_and_needs_most_to_get_one():

@@ -4,14 +4,25 @@ import json
 import time
 from contextlib import closing
 from datetime import datetime, timedelta
+from unittest.mock import Mock
 
 import httpx
 import openai
 import pytest
 
+import arno
+from arno import Refused
+from arno.collection.assistants import rollouts
+from arno.collection.assistants.definition import Assistant
+from arno.errors import ArnoError
 from arno.models import hub
 from arno.namespace import assistants
-from arno.portal.assistants import answer_html, conversations
+from arno.namespace.signing import Keyring
+from arno.portal import result_files
+from arno.portal.assistants import answer_html, conversations, directory
+from arno.portal.readers import PortalReader
+from arno.portal.visits import Service, Visit
+from arno.tasks.assistant import sheet_scoring
 from support import browser, portals
 from support.lab import REAL_MODEL, holders, unavailable, until
 from support.services import Served, question, runtime_table, write_weights
@@ -199,6 +210,7 @@ def test_an_assistant_is_a_model_that_follows_its_collection_and_its_rollout(lab
         assert "lets a flood pass" in said("What does a spillway do?")
         lab.arno("withdraw", "rivers/week-1.md", "--yes")
         assert "mean time" not in said(FLOOD)
+        assert rollouts.definition_of(lab.workspace, "tutor@1").collections == ("rivers",)
         assert "no longer available" in student.get(f"/assistants/tutor?chat={form['chat']}").text
     [turn] = lab.home.glob("namespace/internal/*/assistants/tutor/conversations/*/*/*.json")
     assert json.loads(turn.read_text())["answer"] is None
@@ -223,6 +235,12 @@ def test_conversations_expire_and_are_each_persons_own(lab, monkeypatch):
     assert list(own.titles().values()) == ["I am Ada Rossi. Why?"]
     assert other.turns(chat) == []
     assert conversations.shared_questions(storage, folder) == ["I am … …. Why?"]
+    [turn] = storage.walk(folder.conversations)
+    person = turn.partition("/")[0]
+    for stray in ("Thumbs.db", f"{person}/Thumbs.db", f"{person}/{chat}/Thumbs.db"):
+        storage.write(f"{folder.conversations}/{stray}", b"")
+    conversations.delete_expired(storage, folder)
+    assert list(storage.walk(folder.conversations)) == [turn]
     later = time.time() + 3.01 * 86400
     monkeypatch.setattr(time, "time", lambda: later)
     assert own.turns(chat) == []
@@ -253,6 +271,7 @@ def test_an_answer_has_its_code_and_formulas_set_and_nothing_that_acts():
         (["--collections", "c", "--hide", "solutions/"], "PATTERN=DATE"),
         (["--collections", "c", "--hide", "solutions/=1/3/2027"], "as in solutions/=2027-03-01"),
         (["--collections", "c", "--hints-only"], "only quotes"),
+        (["--keep-days", "3", "--reset", "keep-days"], "keep-days is both given and named by --reset"),
     ],
 )
 def test_mistakes_are_refused(lab, words, message):
@@ -287,3 +306,84 @@ def test_a_service_writes_an_assistants_answers_and_the_audit_trail_has_its_rout
             assert api.post("chat/completions", json=question(FLOOD, "tutor")).status_code == 503
     finally:
         served.close()
+
+
+def test_a_version_in_use_that_cannot_be_scored_gets_no_score_and_is_not_replaced(monkeypatch):
+    earlier = assistants.SheetScore(sheet="digest", right=0, questions=3)
+    rollout = assistants.Rollout(
+        name="tutor", sensitivity="internal", user="", changed=0, main="tutor@1", scores={"tutor@1": earlier}
+    )
+    definition = Assistant(collections=("rivers",), questions="sheet.csv")
+    scoring = Mock(**{"result.return_value.value": {"right": 1, "questions": 3}})
+    monkeypatch.setattr(sheet_scoring, "_submit", Mock(side_effect=[scoring, Refused("Its service is stopped.")]))
+    monkeypatch.setattr(arno, "source", lambda path: Mock(digest="digest"))
+    monkeypatch.setattr(rollouts.active_run, "require", lambda what: Mock())
+    monkeypatch.setattr(rollouts, "find", lambda archive, name: rollout)
+    monkeypatch.setattr(rollouts, "definition_of", lambda archive, label: definition)
+    monkeypatch.setattr(rollouts.releases, "load", lambda storage, label: Mock(sensitivity="internal"))
+    monkeypatch.setattr(rollouts, "_save", lambda archive, rollout, action, news, user, **changes: Mock(news=news))
+    scores, unscored = sheet_scoring.of_versions("tutor@2", definition)
+    assert list(scores) == ["tutor@2"]
+    assert unscored == ["tutor@1, which is in use, could not be scored. Its service is stopped."]
+    assert "tutor@2 is not in use" in rollouts._offered(Mock(), "tutor@2", scores, None, None).news
+
+
+COURSE = """
+import arno
+from arno.tasks.assistant.defining import define
+
+@arno.step
+def part(ctx: arno.Context, text: str):
+    (ctx.out / "text.txt").write_text(text)
+
+@arno.flow
+def course():
+    arno.publish("rivers", {name: part(name) for name in ("model", "index", "corpus")})
+    hide = [{"pattern": "solutions/", "until": "2999-01-01T00:00:00+00:00"}]
+    arno.publish("tutor", {"assistant": define({"collections": ["rivers"], "hide": hide})})
+    arno.publish("tutor", {"assistant": define({"collections": ["rivers"]})})
+"""
+
+
+def test_hidden_documents_stay_out_of_downloads_and_stay_hidden_when_their_assistant_is_not_offered(lab, monkeypatch):
+    lab.write("course.py", COURSE)
+    lab.arno("run", "course.py:course")
+    workspace = lab.workspace
+    folder = assistants.AssistantFolder.of(workspace.storage, "tutor", "internal")
+    student = PortalReader.known("student", [])
+    owner = PortalReader.known("owner", ["owner"])
+
+    def portal_with(main):
+        rollout = assistants.Rollout(name="tutor", sensitivity="internal", user="", changed=0, main=main)
+        workspace.keyring.save(workspace.storage, folder.rollout, rollout)
+        return Service(workspace.site)
+
+    def offered(portal, reader):
+        offer = result_files.of_release(Visit(portal, reader, "page"), portal.library.newest("rivers"))
+        return {path.partition("/")[0] for path in offer.files}
+
+    assert offered(portal_with("tutor@1"), student) == {"model"}
+    assert offered(portal_with("tutor@1"), owner) == {"model", "index", "corpus"}
+    assert offered(portal_with("tutor@2"), student) == {"model", "index", "corpus"}
+
+    unreadable = portal_with("tutor@9").assistants
+    with pytest.raises(ArnoError, match="What the assistant tutor hides cannot be read"):
+        unreadable.hidden_patterns("rivers", student)
+    assert unreadable.hidden_patterns("rivers", owner) == ()
+
+    monkeypatch.setattr(Keyring, "trusted", {})
+    untrusted = portal_with("tutor@2").assistants
+    assert untrusted.all() == {}
+    assert untrusted.hidden_patterns("rivers", student) == ("solutions/",)
+    assert untrusted.hidden_patterns("stars", student) == ()
+
+
+def test_an_earlier_version_hides_what_has_since_been_moved_under_a_pattern():
+    def version(contents):
+        files = {path: Mock(sha256=digest) for path, digest in contents.items()}
+        return Mock(files=files, **{"searcher.return_value.sources.return_value": list(files)})
+
+    earlier = version({"exam.pdf": "exam", "sheet.md": "with its answers", "week-1.md": "floods"})
+    newest = version({"solutions/exam.pdf": "exam", "sheet.md": "without them", "weeks/1.md": "floods"})
+    assert directory.hidden_files(["solutions/"], earlier, newest) == {"exam.pdf", "sheet.md"}
+    assert directory.hidden_files(["solutions/"], newest, newest) == {"solutions/exam.pdf"}

@@ -4,20 +4,23 @@ import json
 import random
 from itertools import pairwise
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from arno import Needs, Ref, Refused, Site
+from arno.engine.workspace import Workspace
 from arno.namespace.services import Objective, ReplicaEntry, ServedModel, ServicePlan, Tally
 from arno.placement import policy
 from arno.placement.load import Load, Room, share, slots
 from arno.placement.policy import PlacementRequest
-from arno.services import objectives, runtime_choice, scaling
-from arno.services.usage_reading import UsageReader
+from arno.portal.gateway import answer_limits
+from arno.services import changes, controller, objectives, runtime_choice, scaling
+from arno.services.usage_reading import Usage, UsageReader
 from arno.site.serving_settings import Runtime, Serving
-from arno.tasks.service import runtimes, service_needs
+from arno.tasks.service import comparison, dialects, front, offering, runtimes, service_needs
 
 GB = 10**9
 LLAMA_8B = {"num_hidden_layers": 32, "hidden_size": 4096, "num_attention_heads": 32, "num_key_value_heads": 8}
@@ -210,3 +213,103 @@ def test_a_stream_passes_whole_however_it_is_cut_into_chunks(cuts, ending):
     passed = b"".join(reader.passed(stream[start:end]) for start, end in pairwise(edges))
     assert passed + reader.rest() == events[0] + events[2]
     assert (reader.usage().prompt, reader.usage().answer) == (7, 2)
+
+
+@pytest.mark.parametrize("chunks_are_events", [True, False])
+def test_a_stream_that_states_its_counts_at_its_start_is_counted_by_its_events_until_it_ends(chunks_are_events):
+    start = {"type": "message_start", "message": {"usage": {"input_tokens": 7, "output_tokens": 1}}}
+    word = {"type": "content_block_delta", "delta": {"text": "word"}}
+    events = [f"data: {json.dumps(each)}\n\n".encode() for each in (start, *[word] * 50)]
+    reader = UsageReader(is_stream=True)
+    for chunk in events if chunks_are_events else [b"".join(events)]:
+        reader.passed(chunk)
+    assert reader.usage() == Usage(prompt=7, answer=51)
+    reader.passed(b'data: {"type": "message_delta", "usage": {"output_tokens": 48}}\n\n')
+    reader.passed(b'data: {"type": "message_stop"}\n\n')
+    assert reader.usage() == Usage(prompt=7, answer=48)
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "reserved", "lowered"),
+    [
+        ("messages", {"max_completion_tokens": 1, "max_tokens": 400}, 400, {"max_tokens": 90}),
+        ("responses", {"max_tokens": 1}, 512, {"max_output_tokens": 90}),
+        ("chat/completions", {"max_completion_tokens": 100, "n": 3}, 300, {"max_completion_tokens": 30}),
+        ("chat/completions", {"max_tokens": 1, "n_predict": -1}, 512, {"n_predict": 90}),
+    ],
+)
+def test_an_answer_is_held_to_its_reservation_whichever_limit_the_runtime_obeys(path, body, reserved, lowered):
+    assert answer_limits.most_tokens(f"/v1/{path}", body, context=512) == reserved
+    assert body | answer_limits.lowered(f"/v1/{path}", body, context=512, tokens=90) == body | lowered
+
+
+def test_a_runtime_that_knows_only_max_tokens_is_given_the_newer_limit_under_that_name():
+    assert dialects.for_transformers("/v1/chat/completions", {"max_completion_tokens": 5})["max_tokens"] == 5
+
+
+@pytest.mark.parametrize(
+    ("failing", "main", "candidate"), [("old", "main", "new"), ("new", "main", None), ("main", "old", "new")]
+)
+def test_only_the_model_whose_replica_was_refused_is_rolled_back(site, monkeypatch, failing, main, candidate):
+    workspace = Workspace(site)
+    changes.save(workspace, plan(previous=model("old"), candidate=model("new")), "offer", "")
+    monkeypatch.setattr(controller.active_run, "require", lambda what: Mock(workspace=workspace))
+    keeper = controller.Controller("helper", steps=None)
+    refused = Mock(**{"result.return_value": Refused("It does not fit.")})
+    for name in {"old", failing}:
+        keeper.replicas[name] = controller._Replica(replica(name, of=name), refused)
+    keeper._take_in_ended(keeper.replicas[failing])
+    stored = changes.load_running(workspace, "helper")
+    assert stored.main.id == main
+    assert (stored.candidate and stored.candidate.id) == candidate
+
+
+PICTURE = {"type": "input_image", "image_url": "picture.png"}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"messages": [{"role": "user", "content": "Hi"}], "input": [{"role": "user", "content": [PICTURE]}]},
+        {"input": [{"type": "function_call_output", "output": [PICTURE]}]},
+        {"input": [PICTURE]},
+        {"system": [PICTURE]},
+        {"messages": [{"role": "user", "content": [{"type": "video", "video": ["frame.png"]}]}]},
+        {"messages": [{"role": "user", "content": [PICTURE | {"type": "tool_use"}]}]},
+    ],
+)
+def test_a_picture_that_is_given_by_its_address_is_refused_anywhere_in_a_prompt(body):
+    with pytest.raises(dialects.BadRequest, match="data: URL"):
+        front._refuse_addresses(body)
+
+
+def test_a_tools_arguments_may_hold_an_address():
+    parts = [{"type": "tool_use", "input": {"path": "notes.txt"}}, PICTURE | {"image_url": "data:image/png;base64,"}]
+    calls = [{"function": {"arguments": {"path": "notes.txt"}}}]
+    front._refuse_addresses({"messages": [{"role": "assistant", "content": parts, "tool_calls": calls}]})
+    front._refuse_addresses({"input": [{"type": "apply_patch_call", "operation": {"path": "notes.txt"}}]})
+
+
+def test_a_comparison_names_the_prompts_that_got_no_answer_and_needs_most_to_get_one():
+    places = [f"line {number}" for number in range(4)]
+    references = ["river"] * 4
+    answers = {"main": ["river", "river", "river", ""], "candidate": ["river", "river", "", ""]}
+    is_no_worse, evidence = comparison.verdict(comparison.scored(places, references, answers))
+    assert not is_no_worse
+    assert "On 3 test prompts" in evidence
+    assert "The candidate gave no answer to 2, such as line 2; line 3." in evidence
+    with pytest.raises(Refused, match="Neither model answered 4 of the 4"):
+        comparison.scored(places, references, {"main": [""] * 4, "candidate": [""] * 4})
+
+
+@pytest.mark.parametrize(("second", "answer"), [("<think>Well</think> A river.", "A river."), ("<think>Well, so", "")])
+def test_unfinished_thinking_is_never_compared_as_an_answer(second, answer):
+    replies = [{"choices": [{"message": {"content": text}, "finish_reason": "length"}]} for text in ("<think>", second)]
+    server = Mock(**{"post.return_value.json.side_effect": replies})
+    assert comparison._answer(server, None, Mock(messages=[])) == answer
+
+
+@pytest.mark.parametrize("setting", ["context", "test-prompts"])
+def test_a_setting_cannot_be_both_given_and_reset(setting):
+    with pytest.raises(Refused, match=f"{setting} is both given and named by --reset"):
+        offering.ServiceChoices.among({"context": 512, "test_prompts": "chats.jsonl"}, None, [setting])

@@ -36,9 +36,9 @@ FLOW = f"{Path(__file__).with_name('flow.py')}:main"
 ROUND_SECONDS = 600
 
 
-def _attempts(workspace: Workspace) -> list[Attempt]:
-    """Return every attempt that the catalog holds for the workspace's project, in the order of their addresses."""
-    stored = workspace.index.documents(Attempt, schema.attempts.c.project == workspace.site.project)
+def _attempts(workspace: Workspace, *conditions: Any) -> list[Attempt]:
+    """Return the project's attempts that meet some conditions of the catalog, in the order of their addresses."""
+    stored = workspace.index.documents(Attempt, schema.attempts.c.project == workspace.site.project, *conditions)
     return sorted((Attempt.parse(data, "The catalog") for data in stored), key=lambda attempt: attempt.address)
 
 
@@ -152,7 +152,7 @@ class Round:
         `only` names any kinds, no others are tried. Otherwise a step and target that have had `share` faults are
         spared, or the first steps would take all the faults.
         """
-        live = [each for each in _attempts(self.workspace) if each.state == "live"]
+        live = _attempts(self.workspace, schema.attempts.c.state == "live")
         live = [each for each in live if only or tally.places[_place(each)] < share]
         self.generator.shuffle(live)
         live.sort(key=lambda attempt: tally.places[_place(attempt)])

@@ -73,7 +73,7 @@ def sample(ctx: Context, texts: Ref, number: int) -> str:
     """Stir one text together with `number`, and write and return the result. The maps make many such calls."""
     import pytz
 
-    text = stir(ctx.path(texts / f"{number % 16}.txt").read_text() + pytz.common_timezones[number % 400] + str(number))
+    text = stir(ctx.path(texts / f"{number % 16}.txt").read_text() + pytz.OLSON_VERSION + str(number))
     (ctx.out / "sample").write_text(text)
     return text
 

@@ -65,6 +65,17 @@ def test_the_official_client_chats_and_streams_with_tool_calls(served):
     assert chunks[-1].choices[0].delta.tool_calls[0].function.name == "look_up"
 
 
+@pytest.mark.slow
+def test_an_idle_connection_stays_open_for_longer_than_clients_keep_theirs(served):
+    address = httpx.URL(served.url)
+    with socket.create_connection((address.host, address.port)) as connection:
+        connection.sendall(b"HEAD /healthz HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n")
+        assert connection.recv(10_000).startswith(b"HTTP/1.1")
+        connection.settimeout(7)  # httpx, and so OpenAI's client, uses a connection again within 5 s.
+        with pytest.raises(TimeoutError):
+            connection.recv(1)
+
+
 def test_a_request_keeps_its_bytes_and_a_stream_its_fields(served):
     raw = '{"model":"helper",  "new_option": 1.50, "messages":[{"role":"user","content":"perché"}]}'
     with served.client() as api:

@@ -31,6 +31,9 @@ from arno.site.portal_settings import ANYONE
 from arno.version import __version__
 
 MOST_BODY_BYTES = 200_000
+# A request fails if the portal closes an idle connection just as it is used again. So the portal outwaits its clients
+# and proxies, which keep one for up to a minute.
+KEEP_ALIVE_SECONDS = 75
 _LOOPBACK_ORIGIN = re.compile(r"http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "

@@ -22,7 +22,14 @@ def running(site: Site, listener: socket.socket, password: str | None, url: str 
     # The default settings clear the portal for nothing restricted, whatever the site allows its own portal.
     service = Service(site.model_copy(update={"portal": Portal()}))
     portal = app.build(service, Tokens.of_password(password), url, only=_OPEN_PATHS)
-    server = uvicorn.Server(uvicorn.Config(portal, log_config=None, access_log=False, timeout_graceful_shutdown=2))
+    config = uvicorn.Config(
+        portal,
+        log_config=None,
+        access_log=False,
+        timeout_keep_alive=app.KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=2,
+    )
+    server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
     thread.start()
     try:

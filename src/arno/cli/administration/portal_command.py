@@ -94,7 +94,13 @@ def _without_absent_secrets(site: Site) -> Site:
 
 def _server_of(application: Any) -> uvicorn.Server:
     """Return a server for the portal. It logs no requests, since a request's address holds the reader's query."""
-    config = uvicorn.Config(application, log_level="warning", access_log=False, timeout_graceful_shutdown=10)
+    config = uvicorn.Config(
+        application,
+        log_level="warning",
+        access_log=False,
+        timeout_keep_alive=app.KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=10,
+    )
     return uvicorn.Server(config)
 
 

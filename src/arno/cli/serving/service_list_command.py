@@ -77,9 +77,7 @@ def _print_one(view: dict[str, Any]) -> None:
     if view["trouble"]:
         print(view["trouble"])
     objective = view["objective"]
-    print(
-        f"\nIn the last day, against a target of {_percent(objective['availability'])} answered and 95% begun in time:"
-    )
+    print(f"\nIn the last day, against an aim of {_percent(objective['availability'])} answered and 95% begun in time:")
     headers = ("Model", "Role", "Requests", "Answered", f"Begun in {objective['first_token_seconds']:g} s", "Tokens")
     output.table(
         headers,

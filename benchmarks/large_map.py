@@ -1,4 +1,7 @@
-"""Time a map of 10,000 trivial calls as it is computed, looked at and reused. ARNO_BENCH_CALLS sets another size."""
+"""Time a map of 10,000 trivial calls as it is computed, looked at and reused, and a map of a tenth of that size.
+
+ARNO_BENCH_CALLS sets another size.
+"""
 
 import os
 from pathlib import Path
@@ -8,6 +11,7 @@ from benchmarks.timing import ARNO, command, in_turn, peak_memory
 
 REPEATS = 3
 CALLS = int(os.environ.get("ARNO_BENCH_CALLS", "10000"))
+TENTH = CALLS // 10
 
 
 def run(folder: Path, repeats: int) -> None:
@@ -22,13 +26,14 @@ def run(folder: Path, repeats: int) -> None:
         return seconds
 
     contenders = {
-        "1,000": lambda round_: tools.with_arno("fanout", steps=1000, salt=2 * round_),
-        f"{CALLS:,} ": lambda round_: large(round_, "done"),
+        f"{TENTH:,}": lambda round_: tools.with_arno("fanout", TENTH, salt=2 * round_),
+        f"{CALLS:,}": lambda round_: large(round_, "done"),
         "show": lambda _: command(*ARNO, "show", "last")[0],
         "lineage": lambda _: command(*ARNO, "lineage", "last")[0],
         "All reused": lambda round_: large(round_, "reused"),
     }
     small, computed, _, _, reused = in_turn(contenders, repeats).values()
     files = sum(len(names) for _, _, names in os.walk(folder / "home/namespace"))
-    print(f"{computed / small:.1f} times the 1,000; reused in {reused / computed:.2f} of that")
-    print(f"At most {max(peaks) / 1e6:.0f} MB; {files / (repeats * (CALLS + 1000)):.2f} files a call")
+    print(f"{computed / small:.1f} times the {TENTH:,}; reused in {reused / computed:.2f} of that")
+    print(f"At most {max(peaks[::2]) / 1e6:.0f} MB, and {max(peaks[1::2]) / 1e6:.0f} MB when reused")
+    print(f"{files / (repeats * (CALLS + TENTH)):.2f} files a call")

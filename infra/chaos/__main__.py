@@ -54,7 +54,7 @@ def main() -> str | None:
 
 
 def campaign(campus: Campus, arguments: argparse.Namespace) -> str | None:
-    """Play seeds until enough faults have landed or too many seeds have failed, and then one run without faults.
+    """Play one round without faults, and then seeds until enough faults have landed or too many seeds have failed.
 
     Return a message that says what failed, or None if every run gave the result of the undisturbed one.
     """
@@ -65,8 +65,9 @@ def campaign(campus: Campus, arguments: argparse.Namespace) -> str | None:
 
     people = [Person.named(campus, name) for name in (users.ADA, users.BEN)]
     began = time.monotonic()
+    undisturbed, _ = play(campus, campus.add_project("undisturbed"), seed=0, most=0, people=people[:1])
+    print(f"The undisturbed run took {time.monotonic() - began:.0f} s", flush=True)
     tally = Tally()
-    results: dict[int, object] = {}
     failed = []
     service = Service(campus, people[1])
     library = Library(campus, people[0])
@@ -76,7 +77,7 @@ def campaign(campus: Campus, arguments: argparse.Namespace) -> str | None:
             most = min(arguments.each, arguments.faults - tally.kinds.total())
             project = campus.add_project(f"seed-{seed}")
             try:
-                results[seed], _ = play(
+                result, _ = play(
                     campus,
                     project,
                     seed,
@@ -86,6 +87,7 @@ def campaign(campus: Campus, arguments: argparse.Namespace) -> str | None:
                     bystanders=bystanders,
                     tally=tally,
                 )
+                assert result == undisturbed, f"Seed {seed} gave another result than the undisturbed run."
             except AssertionError as error:  # Go on, since the other seeds may have more to show.
                 failed.append(seed)
                 print(error, flush=True)
@@ -105,13 +107,9 @@ def campaign(campus: Campus, arguments: argparse.Namespace) -> str | None:
         print("Under way:", ", ".join(places))
         print(f"{library.searches} searches, {len(library.withdrawn)} withdrawals, {len(library.troubles)} troubles")
         print(f"The service's answers: {dict(service.answers)}, and {len(service.troubles)} troubles")
-    undisturbed, _ = play(campus, campus.add_project("undisturbed"), seed=0, most=0, people=people[:1])
-    others = [seed for seed, result in results.items() if result != undisturbed]
-    if others:
-        return f"The seeds {others} gave another result than an undisturbed run."
-    print("Each run that ended gave the undisturbed result.")
     if failed:
         return f"The seeds {failed} failed."
+    print("Each run gave the undisturbed result.")
     if service.troubles:
         return "The service did not hold."
     return "The library did not hold." if library.troubles else None

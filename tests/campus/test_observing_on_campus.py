@@ -94,6 +94,37 @@ def test_a_target_is_sent_what_a_command_turns_out_to_open_and_nothing_else(site
     assert not any(b"PLANTED" in data for data in stored)
 
 
+def test_a_step_in_a_package_imports_a_library_at_its_first_attempt(site_lab):
+    site_lab.write("study/__init__.py", "")
+    steps = """
+        @step(on="xe9640")
+        def name():
+            import colorsys
+            return colorsys.__name__
+    """
+    site_lab.code(steps, "study/steps.py")
+    site_lab.code("""
+        from study.steps import name
+        @flow
+        def main(): name()
+    """)
+    assert site_lab.run().endings("name") == ["done"]
+
+
+def test_the_calls_of_a_map_that_lacked_a_file_share_jobs_again(site_lab):
+    site_lab.write("factor.txt", "3")
+    site_lab.code("""
+        @step(on="xe9640", calls_per_job=6)
+        def times(n): return n * int(open("FACTOR.TXT".lower()).read())
+        @flow
+        def main(): return [ref.value for ref in times.map(range(6)).result()]
+    """)
+    run = site_lab.run()
+    assert run.result == [0, 3, 6, 9, 12, 15]
+    assert run.endings("times") == ["lacking", "done"]
+    assert len({step["attempts"][-1]["job"] for step in run.steps}) <= 3
+
+
 def test_a_secret_that_a_command_opens_is_named_and_not_sent(site_lab):
     site_lab.write(".env", "PLANTED")
     refusal = site_lab.text("exec", "--on", "xe9640", "--", "cat", ".env", expect=2).err

@@ -63,7 +63,7 @@ def test_a_step_that_far_outlasts_its_minutes_is_noticed_once(lab):
     driver = lab.start()
     until(lambda: "give it timeout_minutes" in driver.err)
     lab.write("gate", "")
-    assert driver.wait().err.count("slow has run for over twice the 0.001 minutes") == 1
+    assert driver.wait().err.count("slow has run for over twice the 0.001 min that") == 1
 
 
 def test_a_child_in_a_session_of_its_own_ends_before_the_artifact_is_hashed(lab):

@@ -23,7 +23,7 @@ _TOKENS_A_BATCH = (512, 32768)  # on a CPU, whose cache a small batch stays in, 
 def require_stack() -> None:
     """Refuse unless sentence-transformers is installed."""
     if not find_spec("sentence_transformers"):
-        raise Refused("This needs the model stack: install Arno with its ml extra.")
+        raise Refused("This needs the model stack: install Arno with its ml extra. In a clone: pip install '.[ml]'")
 
 
 def load(folder: Path, on: str = "cpu", precision: str = "float32") -> Any:

@@ -54,10 +54,14 @@ def verify(arguments: argparse.Namespace) -> int:
         output.document(fields)
     else:
         for finding in notable:
-            detail = finding.detail if finding.uri in finding.detail else f"{finding.uri}  {finding.detail}"
+            detail = "" if finding.detail == finding.state else finding.detail
+            if finding.uri not in detail:
+                detail = f"{finding.uri}  {detail}"
             print(printable(f"{finding.state:<10} {finding.what}: {detail}".rstrip()))
         summary = ", ".join(f"{count} {state}" for state, count in counts.items())
         print(f"{label} {'verifies' if holds else 'does not verify'}: {summary or 'it is empty'}")
+        if holds and counts["changed"]:
+            print("What Arno stored is whole. The files that have changed since are your own sources.")
         if signed:
             print(signed)
     return 0 if holds else 1

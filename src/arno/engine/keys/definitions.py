@@ -188,6 +188,11 @@ class Definitions:
         with self._lock:
             return [*definition.files, *(module.path for module in self.project.closure(definition.home))]
 
+    def import_roots(self, definition: Definition) -> set[Path]:
+        """Return the folders on `sys.path` from which a step's module and the user's other modules are imported."""
+        with self._lock:
+            return {module.root for module in self.project.closure(definition.home)}
+
     def _check_declared_files(self, step: Step, home: Module, paths: list[Path]) -> bool:
         """Refuse the files that may not go with a step's code, and tell whether any of the others is restricted.
 

@@ -152,7 +152,7 @@ class Placing:
         work.request = request = work.call.request or work.request
         # A call that has failed goes alone, and may go elsewhere. So does one that `--on` names by its label.
         is_singled_out = request.on != self.run.options.overrides.on.get(work.name, group.step.options.on)
-        shared = group if group.is_map and not work.call.tries.attempts and not is_singled_out else None
+        shared = group if group.is_map and not work.call.tries.has_failed and not is_singled_out else None
         alike = _without_minutes(request) if shared else request
         queue = self.queues.setdefault((shared or work.name, alike), _Queue(request, shared))
         work.ready = time.time()

@@ -249,9 +249,10 @@ class Poller:
             if self.run.options.display.progress:
                 self.run.options.display.progress(attempt.address, work.task.name, progress)
         if (minutes := attempt.needs.minutes) and status.beat - status.started > 2 * 60 * minutes + 5:
+            is_users_own = not work.group.definition.is_built_in
+            advice = " To end a step that hangs, give it timeout_minutes." if is_users_own else ""
             work.task.warn(
-                f"{work.task.name} has run for over twice the {minutes:g} minutes that it was expected to take. "
-                "To end a step that hangs, give it timeout_minutes."
+                f"{work.task.name} has run for over twice the {minutes:g} min that it was expected to take.{advice}"
             )
 
     def _judge(self, job: LiveJob) -> None:

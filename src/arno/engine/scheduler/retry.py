@@ -20,6 +20,12 @@ class Tries:
     attempts: int = 0
     errors: int = 0
     interruptions: int = 0
+    lacks: int = 0  # the attempts that only lacked something, which the next one was given
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether any attempt has gone wrong, and did not just lack something."""
+        return self.attempts > self.lacks
 
 
 class Again(NamedTuple):
@@ -45,7 +51,7 @@ def after(attempt: Attempt, tries: Tries, limits: Limits, can_grow: bool) -> Aga
     if tries.attempts >= MAX_ATTEMPTS:
         return None
     if attempt.state == "lacking":  # The next attempt gets what this one lacked.
-        return Again(tries, 0)
+        return Again(replace(tries, lacks=tries.lacks + 1), 0)
     if attempt.state in ("error", "overdue"):
         tries = replace(tries, errors=tries.errors + 1)
         return Again(tries, _doubling(1, tries.errors, most=300)) if tries.errors <= limits.retries else None

@@ -103,6 +103,10 @@ class Watching:
             self._surveyed.add((definition, level))
             sent = (self.run.original_of(path.parent) for path in self.run.definitions.sent_paths(definition))
             learnt.folders = neighbourhood.list_around({watch.folder, *sent}, self._is_hidden(level)) | learnt.folders
+            # Python looks in these for every library that the step imports. That of a package lies above the package.
+            for root in map(self.run.original_of, self.run.definitions.import_roots(definition)):
+                if root not in learnt.folders:
+                    learnt.folders[root] = neighbourhood.list_folder(root, self._is_hidden(level))
         return Neighbourhood.model_construct(folders=learnt.folders)
 
     def _is_hidden(self, level: Level) -> Callable[[str], bool]:
@@ -138,7 +142,9 @@ class Watching:
         else:
             self._add_files(learnt, level, lack.files, target)
         wanted = (os.path.relpath(path, self.run.original_folder(definition)) for path in lack.files or lack.folders)
-        shown = "more of your files" if level == "restricted" else some(wanted)
+        shown = f"the names in {some(f'{path}/' for path in wanted)}" if lack.folders else some(wanted)
+        if level == "restricted":
+            shown = "more of your files"
         return f"needs {shown}, so it starts again with that on {target}"
 
     def _add_folders(self, learnt: _Learnt, level: Level, folders: tuple[str, ...]) -> None:

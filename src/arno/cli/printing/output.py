@@ -17,7 +17,7 @@ from typing import IO, Any
 from arno.errors import Refused, is_disk_full
 from arno.text import printable
 
-_PRINTED_AT_ONCE = 2**20  # Printing a large document whole would copy it twice.
+ITEMS_AT_ONCE = 1000
 _reserved: IO[str] | None = None  # The real standard output, while it is kept for the JSON document.
 _written = False  # Whether the document has been printed there.
 
@@ -72,17 +72,37 @@ def document(value: Any, is_plain: bool = False) -> None:
     global _written
     if _written:
         return
-    from pydantic_core import PydanticSerializationError, to_json
-
-    data = value if is_plain else plain(value)
-    try:
-        text = to_json(data, indent=2, ensure_ascii=True, inf_nan_mode="null")
-    except (PydanticSerializationError, TypeError):  # A text is not valid Unicode, or pydantic lacks these options.
-        text = json.dumps(data, indent=2).encode()
-    for start in range(0, len(text), _PRINTED_AT_ONCE):  # The text is ASCII, so it can be cut anywhere.
-        print(text[start : start + _PRINTED_AT_ONCE].decode(), end="", file=_reserved)
+    for piece in json_in_pieces(value if is_plain else plain(value)):
+        print(piece, end="", file=_reserved)
     print(file=_reserved, flush=True)
     _written = bool(_reserved)
+
+
+def json_in_pieces(data: Any) -> Iterator[str]:
+    """Yield the indented JSON of plain data. If it is an object that ends in a long list, that comes a part at a time.
+
+    The text of a run with very many calls would otherwise take more memory than the run did.
+    """
+    name, items = next(reversed(data.items())) if isinstance(data, dict) and data else ("", None)
+    if not isinstance(items, list) or len(items) <= ITEMS_AT_ONCE:
+        yield _json(data)
+        return
+    closing = "\n  ]\n}"
+    yield _json(data | {name: items[:ITEMS_AT_ONCE]}).removesuffix(closing)
+    for start in range(ITEMS_AT_ONCE, len(items), ITEMS_AT_ONCE):
+        _, _, listed = _json({"items": items[start : start + ITEMS_AT_ONCE]}).partition("[")
+        yield "," + listed.removesuffix(closing)
+    yield closing
+
+
+def _json(data: Any) -> str:
+    """Return the indented JSON of plain data, in ASCII."""
+    from pydantic_core import PydanticSerializationError, to_json
+
+    try:
+        return to_json(data, indent=2, ensure_ascii=True, inf_nan_mode="null").decode()
+    except (PydanticSerializationError, TypeError):  # A text is not valid Unicode, or pydantic lacks these options.
+        return json.dumps(data, indent=2)
 
 
 def new_folder(name: str) -> Path:

@@ -281,6 +281,7 @@ def overtake_once(monkeypatch, name, other_run):
     monkeypatch.setattr(releasing, "append", overtaken)
 
 
+@pytest.mark.slow
 def test_a_run_that_is_overtaken_undoes_nothing_and_a_damaged_annotation_is_named(lab, server, index, monkeypatch):
     def in_another_process(*words):
         return lambda: lab.start("run", *words).wait()

@@ -437,6 +437,7 @@ def test_a_collection_whose_rest_cannot_be_kept_is_not_built_again_with_another_
     assert counts(index()) == {"added": 2, "skipped": 1, "embedded": 2}
 
 
+@pytest.mark.slow
 def test_e5_gets_its_prefixes_and_a_collection_without_them_is_never_mixed(lab, tiny_model):
     shutil.copytree(tiny_model / "raw", "e5-small-v2")
     shutil.copytree(tiny_model / "raw", "plain")

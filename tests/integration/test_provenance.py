@@ -70,6 +70,7 @@ def test_a_changed_source_is_named_file_by_file_and_the_rerun_can_start_after_it
     assert lab.arno("verify", first.json["id"]).json["counts"]["changed"] == 2
 
 
+@pytest.mark.slow
 def test_the_research_flow_reruns_as_identical_with_an_equivalent_index(lab, tiny_model):
     write_beir(lab.folder / "data", 60)
     lab.arno("run", "research", "--source", "data", "--name", "r", "--model", tiny_model)

@@ -175,6 +175,7 @@ def test_a_quiet_index_run_points_to_the_run_that_built_the_release(lab, index):
     assert f"arno rerun {built}" in page
 
 
+@pytest.mark.slow
 def test_a_library_that_changed_in_a_named_environment_is_named(lab, tmp_path):
     packages = tmp_path / "site-packages"
     (packages / "plotting-3.11.dist-info").mkdir(parents=True)

@@ -212,10 +212,11 @@ def test_each_format_is_read_within_an_archive_within_a_mail(read, lecture):
     assert [document.member for document in documents] == [None, "attachment.pptx", *(f"more.zip/{n}" for n in members)]
     assert documents[2].text == "Venne il tempo della vendemmia."
     assert documents[-1].text == "A row"
-    hidden, noted, guessed = documents[0].remarks
+    hidden, noted, guessed, left_out = documents[0].remarks
     assert noted.startswith("attachment.pptx: It has speaker's notes")
     assert hidden.startswith("attachment.pptx: It has hidden slides")
     assert guessed.startswith("more.zip/legacy.txt: It is not UTF-8, and was read as cp1251.")
+    assert left_out == "more.zip/a.rtf: It has hidden text, which was left out."
 
 
 @pytest.mark.parametrize(

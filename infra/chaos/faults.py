@@ -26,7 +26,7 @@ def kill_worker(campus: Campus, generator: random.Random, live: list[Attempt]) -
         family = _with_descendants([int(token.partition(":")[0])]) if host.is_alive(token) else []
     else:
         family = processes_of_job(attempt.job)
-    return _kill_one(generator, family)
+    return kill_one(generator, family)
 
 
 @as_root()
@@ -36,7 +36,7 @@ def kill_builder(campus: Campus, generator: random.Random, live: list[Attempt]) 
     builders = [
         pid for job in {attempt.job for attempt in live} for pid in _processes_with(f"}}\0arno.worker\0{job}\0")
     ]
-    return _kill_one(generator, sorted(builders))
+    return kill_one(generator, sorted(builders))
 
 
 def processes_of_job(job: str) -> list[int]:
@@ -53,7 +53,7 @@ def _with_descendants(pids: list[int]) -> list[int]:
     return sorted({*pids, *(child for pid in pids for child in host.descendants(pid))})
 
 
-def _kill_one(generator: random.Random, pids: list[int]) -> bool:
+def kill_one(generator: random.Random, pids: list[int]) -> bool:
     """Kill one of these processes, and return whether there was one to kill."""
     if pids:
         with suppress(ProcessLookupError):

@@ -4,11 +4,9 @@ import json
 import os
 import random
 import shutil
-import signal
 import sys
 import threading
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -17,7 +15,7 @@ from arno import Site
 from arno.engine.workspace import Workspace
 from arno.namespace import services
 from infra.chaos.drivers import kill_driver_of
-from infra.chaos.faults import processes_of_job
+from infra.chaos.faults import kill_one, processes_of_job
 from infra.chaos.people import Command, Person
 from infra.chaos.troubles import Troubles
 from infra.testbed.campus import HERE, Campus
@@ -100,12 +98,7 @@ class Service:
     def kill_replica(self, generator: random.Random) -> bool:
         """Kill one process of a replica that answers, and return whether there was one."""
         jobs = self._ready_jobs()
-        family = processes_of_job(generator.choice(jobs)) if jobs else []
-        if family:
-            with suppress(ProcessLookupError):
-                os.kill(generator.choice(family), signal.SIGKILL)
-                return True
-        return False
+        return bool(jobs) and kill_one(generator, processes_of_job(generator.choice(jobs)))
 
     def kill_driver(self) -> bool:
         """Kill the service's driver, which its portal is to start again, and return whether it was alive."""

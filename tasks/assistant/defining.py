@@ -11,7 +11,7 @@ from arno.collection.assistants import rollouts
 from arno.collection.assistants.definition import Assistant, Embargo
 from arno.collection.parts import Searchable
 from arno.models.inference_server import server_named
-from arno.tasks.shared.parameters import setting_names
+from arno.tasks.shared.parameters import settings_to_reset
 
 MOST_INSTRUCTION_CHARACTERS = 4000
 
@@ -30,14 +30,10 @@ def settled(name: str, given: dict[str, Any], reset: list[str] | None) -> Assist
     parts = None if rollout else arno.release(name, missing_ok=True)
     if parts and definitions.PART not in parts:
         raise Refused(f"The release {name} is not an assistant. Give the assistant another name, such as {name}-tutor.")
-    forgotten = setting_names(reset)
-    if unknown := sorted(forgotten - Assistant.model_fields.keys()):
-        raise Refused(f"--reset cannot take {unknown[0]}. It takes: {', '.join(Assistant.model_fields)}.")
+    forgotten = settings_to_reset(reset, Assistant.model_fields, given)
     last = rollouts.definition_of(archive, rollout.candidate or rollout.main) if rollout else None
     kept = {field: value for field, value in last or () if field not in forgotten}
     changes = {field: given[field] for field in Assistant.model_fields if given.get(field) not in (None, [])}
-    if both := sorted(forgotten & changes.keys()):
-        raise Refused(f"The setting {both[0].replace('_', '-')} is both given and named by --reset. Choose one.")
     if "hide" in changes:  # Hiding one more document must not uncover the others.
         embargoes = [*kept.get("hide", ()), *map(Embargo.parse, changes["hide"])]
         changes["hide"] = list({embargo.pattern: embargo for embargo in embargoes}.values())

@@ -13,7 +13,7 @@ from arno.models.inference_server import of_service
 from arno.services import Objective, ServedModel, ServicePlan
 from arno.tasks.service import service_needs
 from arno.tasks.shared import models
-from arno.tasks.shared.parameters import setting_names
+from arno.tasks.shared.parameters import setting_names, settings_to_reset
 from arno.values import Level, is_name
 
 
@@ -38,11 +38,7 @@ class ServiceChoices:
     def among(cls, given: dict[str, Any], earlier: ServicePlan | None, reset: list[str] | None) -> "ServiceChoices":
         """Return the choices among a flow's parameters, laid over those of the last start that are not in `reset`."""
         names = [field.name for field in fields(cls)]
-        forgotten = setting_names(reset)
-        if unknown := sorted(forgotten - {*names, "test_prompts"}):
-            raise Refused(f"--reset cannot take {unknown[0]}. It takes: {', '.join(names)}, test_prompts.")
-        if both := sorted(name for name in forgotten if given.get(name) not in (None, [])):
-            raise Refused(f"The setting {both[0].replace('_', '-')} is both given and named by --reset. Choose one.")
+        forgotten = settings_to_reset(reset, [*names, "test_prompts"], given)
         kept: dict[str, Any] = {
             name: choice for name, choice in (earlier.settings if earlier else {}).items() if name not in forgotten
         }

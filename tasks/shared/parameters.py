@@ -1,6 +1,6 @@
 """Gathering a flow's parameters into one value."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Self
 
@@ -11,6 +11,16 @@ from arno.errors import choices
 def setting_names(flags: Iterable[str] | None) -> set[str]:
     """Return the names of the settings that the words of `--reset` stand for, such as `keep_days` for `keep-days`."""
     return {word.removeprefix("--").replace("-", "_") for word in flags or ()}
+
+
+def settings_to_reset(flags: Iterable[str] | None, known: Collection[str], given: Mapping[str, Any]) -> set[str]:
+    """Return the settings that `--reset` names. Refuse one that is not `known`, or that has a value in `given`."""
+    names = setting_names(flags)
+    if unknown := sorted(names.difference(known)):
+        raise Refused(f"--reset cannot take {unknown[0]}. It takes: {', '.join(known)}.")
+    if both := sorted(name for name in names if given.get(name) not in (None, [])):
+        raise Refused(f"The setting {both[0].replace('_', '-')} is both given and named by --reset. Choose one.")
+    return names
 
 
 @dataclass(frozen=True)

@@ -149,7 +149,6 @@ def filter_program() -> bytes:
 
 
 @cache
-@cache
 def require_kernel() -> None:
     """Raise `Unavailable` unless this machine runs Linux 5.5 or later on x86-64 or 64-bit ARM."""
     if platform.machine() not in ("x86_64", "aarch64"):

@@ -17,7 +17,9 @@ def settings_to_reset(flags: Iterable[str] | None, known: Collection[str], given
     """Return the settings that `--reset` names. Refuse one that is not `known`, or that has a value in `given`."""
     names = setting_names(flags)
     if unknown := sorted(names.difference(known)):
-        raise Refused(f"--reset cannot take {unknown[0]}. It takes: {', '.join(known)}.")
+        word = unknown[0].replace("_", "-")
+        words = [name.replace("_", "-") for name in known]
+        raise Refused(f"--reset takes the names of settings, and {word} is none. {choices(word, words)}")
     if both := sorted(name for name in names if given.get(name) not in (None, [])):
         raise Refused(f"The setting {both[0].replace('_', '-')} is both given and named by --reset. Choose one.")
     return names
@@ -37,12 +39,4 @@ class Parameters:
         """Return the settings that a run changes: each that is not None, and the default of each that `reset` names."""
         defaults = asdict(cls())
         changes = {name: values[name] for name in defaults if values.get(name) is not None}
-        for word in reset or ():
-            name = word.lstrip("-").replace("-", "_")
-            if name not in defaults:
-                known = [each.replace("_", "-") for each in defaults]
-                raise Refused(f"--reset takes the names of settings, and {word} is none. {choices(word, known)}")
-            if values.get(name) is not None:
-                raise Refused(f"The setting {word} is both given and named by --reset. Choose one.")
-            changes[name] = defaults[name]
-        return changes
+        return changes | {name: defaults[name] for name in settings_to_reset(reset, defaults, values)}

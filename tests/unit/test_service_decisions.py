@@ -309,6 +309,11 @@ def test_unfinished_thinking_is_never_compared_as_an_answer(second, answer):
     assert comparison._answer(server, None, Mock(messages=[])) == answer
 
 
+def test_a_misspelt_setting_to_reset_is_refused_with_the_right_name():
+    with pytest.raises(Refused, match="test-promts is none. Did you mean test-prompts"):
+        offering.ServiceChoices.among({}, None, ["test-promts"])
+
+
 @pytest.mark.parametrize("setting", ["context", "test-prompts"])
 def test_a_setting_cannot_be_both_given_and_reset(setting):
     with pytest.raises(Refused, match=f"{setting} is both given and named by --reset"):

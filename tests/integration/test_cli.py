@@ -1,8 +1,10 @@
 import json
+import time
 
 import pytest
 
 import arno
+from arno.engine.scheduler import finish
 from support.lab import REPOSITORY
 
 CHAIN = """
@@ -29,6 +31,20 @@ def test_json_is_alone_on_standard_output(lab):
     assert lab.arno("show", answer.json["id"][:5]).json == answer.json
     assert answer.json["id"] in lab.text("runs").out
     assert "it is the only target" in lab.text("show", "last").out
+
+
+def test_a_call_has_one_time_in_the_progress_and_in_the_record(lab, monkeypatch):
+    lab.code(CHAIN)
+    record = finish._record
+
+    def slow_record(run, works):
+        time.sleep(0.2 if works else 0)
+        record(run, works)
+
+    monkeypatch.setattr(finish, "_record", slow_record)
+    answer = lab.arno("run", "flow.py:main")
+    call = answer.step("first")
+    assert f"first: done in {call['ended'] - call['started']:.1f} s" in answer.err
 
 
 @pytest.mark.parametrize(

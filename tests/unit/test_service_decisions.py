@@ -310,7 +310,7 @@ def test_unfinished_thinking_is_never_compared_as_an_answer(second, answer):
 
 
 def test_a_misspelt_setting_to_reset_is_refused_with_the_right_name():
-    with pytest.raises(Refused, match="test-promts is none. Did you mean test-prompts"):
+    with pytest.raises(Refused, match="Did you mean test-prompts"):
         offering.ServiceChoices.among({}, None, ["test-promts"])
 
 

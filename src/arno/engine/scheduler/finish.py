@@ -95,7 +95,7 @@ def _tell(run: ActiveRun, work: ScheduledCall, error: BaseException | None) -> N
         return
     if not error:
         run.results += 1
-        took = time.time() - work.row.started
+        took = (work.row.ended or time.time()) - work.row.started  # The run's table shows the same span.
         origin = work.task.computed_by
         how = f"done in {took:.1f} s" if state is State.DONE else f"reused from run {origin}"
         total = run.options.display.expected_calls

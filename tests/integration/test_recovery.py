@@ -128,6 +128,48 @@ def test_two_runs_compute_a_step_once_and_cancelling_one_leaves_the_job(lab, can
     assert sum(answer.states.count("done") for answer in answers) == 2
 
 
+def test_term_makes_no_system_call_fail_in_a_step_that_will_save(lab):
+    lab.code("""
+        import subprocess
+        @step
+        def look(ctx):
+            if saved := ctx.restore(): return (saved / "state").read_text()
+            ctx.checkpoint_due
+            storm = subprocess.Popen(["sh", "-c", f"while kill {os.getpid()}; do sleep 0.001; done"])
+            while not ctx.checkpoint_due: time.sleep(0.01)
+            for _ in range(20_000): os.stat(ctx.scratch)
+            storm.kill()
+            (ctx.scratch / "state").write_text("saved")
+            ctx.checkpoint(ctx.scratch)
+        @flow
+        def main(): return look().value
+    """)
+    answer = lab.run()
+    assert answer.result == "saved"
+    assert answer.endings("look") == ["interrupted", "done"]
+
+
+def test_a_thread_hears_term_while_the_main_thread_waits_for_it(lab):
+    lab.code("""
+        from concurrent.futures import ThreadPoolExecutor
+        @step
+        def wait(ctx):
+            if saved := ctx.restore(): return (saved / "state").read_text()
+            def work():
+                os.kill(os.getppid(), signal.SIGTERM)
+                while not ctx.checkpoint_due: time.sleep(0.05)
+            ctx.checkpoint_due
+            ThreadPoolExecutor().submit(work).result()
+            (ctx.scratch / "state").write_text("saved")
+            ctx.checkpoint(ctx.scratch)
+        @flow
+        def main(): return wait().value
+    """)
+    answer = lab.run()
+    assert answer.result == "saved"
+    assert answer.endings("wait") == ["interrupted", "done"]
+
+
 @pytest.mark.parametrize(
     "listening",
     ["ctx.checkpoint_due; due = lambda: ctx.checkpoint_due", "signal.signal(15, lambda *_: heard.append(1))"],

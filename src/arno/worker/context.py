@@ -205,10 +205,18 @@ class Context(StepState):
             ctx.checkpoint(ctx.scratch)
         ```
         """
-        in_main = threading.current_thread() is threading.main_thread()
-        if in_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            signal.signal(signal.SIGTERM, self._hear_stop)
+        if threading.current_thread() is threading.main_thread():
+            self._listen_for_stop()
+        elif self._job.told_to_stop.exists():  # The main thread handles signals, and it may be waiting for this one.
+            self._stopping = True
         return self._stopping or time.monotonic() - self._saved >= self._job.spec.checkpoint_seconds
+
+    def _listen_for_stop(self) -> None:
+        """Handle TERM with `_hear_stop`, unless the step has a handler of its own."""
+        if signal.getsignal(signal.SIGTERM) in (signal.SIG_DFL, self._hear_stop):
+            signal.signal(signal.SIGTERM, self._hear_stop)
+            # Otherwise TERM makes a system call fail while it waits for the observer, and so costs the last checkpoint.
+            signal.siginterrupt(signal.SIGTERM, False)
 
     def _hear_stop(self, *_: Any) -> None:
         """Handle a stop signal: mark this process as stopping, and tell the job's other processes through a file."""

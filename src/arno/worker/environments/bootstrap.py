@@ -181,11 +181,37 @@ def _read_from_s3(url: str, settings: dict) -> bytes:
         return answer.read()
 
 
+def _is_outage(error: Exception) -> bool:
+    """Tell whether the error of a request means that the server is away for now, so that asking again may help."""
+    from http.client import IncompleteRead
+    from urllib.error import HTTPError, URLError
+
+    if isinstance(error, HTTPError):
+        return error.code >= 500
+    cause = error.reason if isinstance(error, URLError) else error
+    return isinstance(cause, ConnectionError | TimeoutError | IncompleteRead)
+
+
+def _read_from_s3_patiently(url: str, access: dict) -> bytes:
+    """Return an object's bytes, and wait out an outage. If that lasts, exit so that the driver tries again."""
+    deadline = time.monotonic() + access["outage_seconds"]
+    while True:
+        try:
+            return _read_from_s3(url, access["s3"])
+        except Exception as error:
+            if not _is_outage(error):
+                raise
+            if time.monotonic() > deadline:
+                print(f"Arno's worker cannot be fetched, since S3 does not answer: {error}", file=sys.stderr)
+                sys.exit(os.EX_TEMPFAIL)
+        time.sleep(0.5)
+
+
 def _read_worker(plan: dict) -> bytes:
     """Return the bytes of the worker's zip, which a mount may take a while to show."""
     location = f"{plan['files']}/{plan['worker']}"
     if location.startswith("s3://"):
-        return _read_from_s3(location, plan["access"]["s3"])
+        return _read_from_s3_patiently(location, plan["access"])
     deadline = time.monotonic() + plan["access"]["visibility_seconds"]
     while not os.path.exists(location) and time.monotonic() < deadline:
         time.sleep(0.2)

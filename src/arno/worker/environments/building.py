@@ -3,11 +3,13 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
 import venv
 from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -20,7 +22,7 @@ from arno.namespace.layout import AttemptFolder, JobFolder
 from arno.namespace.packages import PackageFile, Recipe, root_of_packages
 from arno.namespace.storage import Storage
 from arno.system import host
-from arno.system.waiting import pauses
+from arno.system.waiting import Away, pauses
 from arno.values import counted
 from arno.worker.environments import wheel_installing
 from arno.worker.environments.activation import ABOUT, BUILD_NEWS, AboutEnvironment
@@ -34,14 +36,24 @@ _FIND_WORKER = (
 _ONLY_ITS_OWN_R_LIBRARIES = {"R_LIBS": None, "R_LIBS_SITE": None, "R_LIBS_USER": "NULL", "R_HOME": None}
 
 
+class ProgramKilled(ArnoError):
+    """A program that helps to build an environment was ended from outside, which says nothing about the packages."""
+
+
 def build(plan: dict[str, Any], folder: str, job_arguments: list[str]) -> None:
-    """Install the environment of a plan in an empty folder, or exit with the reason why that cannot be done."""
+    """Install the environment of a plan in an empty folder, or exit with the reason why that cannot be done.
+
+    If one of the build's processes is killed, or the storage stays away, the exit status has the driver try again.
+    """
     started = time.monotonic()
     storage = Storage(Access.model_validate(plan["access"]))
     try:
         builder = Builder(storage, plan["recipe"], Path(folder))
         with _shown_as_progress(builder, job_arguments):
             builder.build()
+    except (BrokenExecutor, ProgramKilled, Away) as error:
+        print(f"Building the environment was interrupted: {error}", file=sys.stderr)
+        sys.exit(os.EX_TEMPFAIL)
     except (ArnoError, OSError) as error:
         print(f"The environment cannot be built in {folder}: {error}", file=sys.stderr)
         sys.exit(DISK_FULL if is_disk_full(error) else 1)
@@ -187,6 +199,8 @@ def _own_package_folders() -> list[str]:
 def _run(argv: list[Any], variables: dict[str, str]) -> str:
     """Run a program with only these variables, and return what it prints. Raise an error if it fails."""
     done = subprocess.run(argv, env=variables, capture_output=True, errors="replace", stdin=subprocess.DEVNULL)
+    if -done.returncode in (signal.SIGKILL, signal.SIGTERM):
+        raise ProgramKilled(f"{Path(argv[0]).name} was ended by signal {-done.returncode}.")
     if done.returncode:
         raise ArnoError(f"{Path(argv[0]).name} failed: {(done.stderr or done.stdout).strip()[-600:]}")
     return done.stdout

@@ -201,6 +201,7 @@ def test_a_file_of_secrets_that_a_step_found_is_only_named(lab):
     assert holders(folder) == []
 
 
+@pytest.mark.slow
 def test_withdrawn_data_never_goes(lab, study):
     lab.text("withdraw", "raw.txt", "--yes")
     folder, refused = export(lab, expect=2)

@@ -203,6 +203,7 @@ def test_a_replica_admits_no_one_but_its_callers_and_hides_the_runtimes_other_pa
         assert api.post("../reset").status_code in (404, 405)
 
 
+@pytest.mark.slow
 def test_a_busy_runtime_is_not_taken_for_dead(served):
     until(lambda: served.replicas("ready"))
     before = served.journal("started")

@@ -178,6 +178,7 @@ def test_a_map_that_loses_its_driver_repeats_no_finished_call(lab, how):
     assert lab.arno("verify", "last").json["ok"]
 
 
+@pytest.mark.slow
 def test_gc_and_withdrawal_take_single_calls_out_of_a_shared_job(lab):
     for number in range(25):
         lab.write(f"notes/{number}.txt", f"PLANTED{os.urandom(4).hex()}" if number == 7 else f"note {number}")

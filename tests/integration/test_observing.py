@@ -260,6 +260,7 @@ def named_env(lab, outside):
     return set_up
 
 
+@pytest.mark.slow
 def test_a_library_of_a_named_environment_counts_by_its_version_its_build_and_its_edits(lab, outside, named_env):
     packages = outside / "site-packages"
     one_step(lab, "import used\nreturn used.N", "@step(env='lab')")
@@ -373,6 +374,7 @@ def test_a_result_is_not_reused_as_internal_once_its_data_is_ruled_restricted(la
     assert lab.run().step("work")["sensitivity"] == "restricted"
 
 
+@pytest.mark.slow
 def test_a_withdrawal_reaches_what_was_made_from_a_found_file_and_keeps_it_out(lab, outside):
     (outside / "letter").write_text("PLANTED")
     one_step(lab, "(ctx.out / 'loud').write_text(open(f'{outside}/letter').read() + '!')")

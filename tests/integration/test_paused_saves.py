@@ -33,6 +33,7 @@ def resumed_from(lab, script):
 @pytest.mark.parametrize(
     "ending", [KILLED, pytest.param(EXITS_AT_TERM, marks=pytest.mark.long)], ids=["killed", "exits at TERM"]
 )
+@pytest.mark.slow
 def test_a_script_that_is_stopped_within_a_save_resumes_from_the_pair_before(lab, ending):
     script = f"""
     save(1, model, optim), pause()
@@ -42,6 +43,7 @@ def test_a_script_that_is_stopped_within_a_save_resumes_from_the_pair_before(lab
     assert resumed_from(lab, script) == "resumed from ['1', '1']"
 
 
+@pytest.mark.slow
 def test_half_of_a_first_save_is_dropped_once_it_shows_to_be_half(lab):
     script = f"""
     save(1, model), pause()

@@ -145,6 +145,7 @@ SAVER = """
 
 
 @pytest.mark.parametrize(("saves", "number"), [("frozen one two", signal.SIGTERM), ("", signal.SIGKILL)])
+@pytest.mark.slow
 def test_what_has_settled_is_saved_beside_a_busy_log_and_half_a_file_never_is(lab, saves, number):
     lab.write("train.py", SAVER)
     driver = lab.start("exec", "--checkpoints", "outputs", "--", "python", "train.py", lab.folder, saves)
@@ -157,6 +158,7 @@ def test_what_has_settled_is_saved_beside_a_busy_log_and_half_a_file_never_is(la
     assert [file.stat().st_nlink for file in lab.home.rglob("checkpoints/*/out/frozen")] == [3, 3, 3] * bool(saves)
 
 
+@pytest.mark.slow
 def test_a_file_that_is_saved_too_often_to_settle_is_kept_only_when_whole(lab):
     lab.write(
         "train.py",

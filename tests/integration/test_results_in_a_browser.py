@@ -137,6 +137,7 @@ def test_a_group_leader_learns_why_a_point_failed_and_which_did_best_and_downloa
     assert [row["lr"] for row in csv.DictReader(io.StringIO(table))] == ["0.9"]
 
 
+@pytest.mark.slow
 def test_a_calls_page_follows_it_until_it_ends(lab):
     lab.code("""
         @step

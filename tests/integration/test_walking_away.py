@@ -128,6 +128,7 @@ def test_what_a_restricted_run_notes_and_prints_stays_in_its_zone(lab):
     assert "its logs" in [event["detail"] for event in lab.arno("audit").json["events"]]
 
 
+@pytest.mark.slow
 def test_a_withdrawal_erases_the_note_and_the_drivers_log(lab):
     lab.write("letter.txt", "PLANTED")
     lab.code("@flow\ndef main(): print(source('letter.txt').path().read_text())")

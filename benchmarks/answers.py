@@ -26,6 +26,7 @@ from arno.models.inference_server import server_named
 from benchmarks import scifact
 from benchmarks.models import JUDGE, WRITER
 from benchmarks.timing import arno
+from infra.testbed.campus import SERVERS
 
 REPEATS = 1
 WRITTEN = 20  # questions that the chat model answers
@@ -33,6 +34,8 @@ SPANISH = 30
 
 
 def run(folder: Path, repeats: int) -> None:
+    (folder / "home").mkdir()
+    (folder / "home/site.toml").write_text(f'runtimes."llama.cpp".program = "{SERVERS}/llama/bin/llama-server"')
     for name in ("clapnq", "xquad-es"):
         arno("run", "index", "--source", _data(name) / "corpus.jsonl", "--name", name)
     quoting()

@@ -40,6 +40,8 @@ NAMES = (
     "gateway",
     "recall",
     "models",
+    "prefixes",
+    "encoder",
     "catalog",
     "table",
 )
@@ -55,6 +57,8 @@ MODELS = {
     "gateway": ("CHAT",),
     "intents": ("CHAT",),
     "models": ("*MODELS",),
+    "prefixes": ("E5",),
+    "encoder": ("ENGLISH",),
     "start_up": ("DEFAULT_MODEL",),
     "answers": ("DEFAULT_MODEL", "*FOR_ANSWERS", "WRITER", "JUDGE"),
     "search_quality": ("DEFAULT_MODEL", "RERANKER"),

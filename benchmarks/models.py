@@ -23,6 +23,7 @@ REPEATS = 1
 ABSTRACTS = 1000
 MODELS = (DEFAULT_MODEL, "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", ENGLISH)
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+E5 = "intfloat/e5-small-v2"
 RERANKER = reranking.DEFAULT_MODEL
 FOR_ANSWERS = reading_models.NAMES
 WRITER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"

@@ -3,7 +3,6 @@
 The thresholds and weights were chosen on the questions at even places in CLAPNQ's file, so the others are scored here.
 """
 
-import json
 import random
 import statistics
 import time
@@ -23,10 +22,9 @@ from arno.collection.answers.writer import Writer
 from arno.collection.search.hits import Hit, title_of
 from arno.models import hub
 from arno.models.inference_server import server_named
-from benchmarks import scifact
-from benchmarks.models import JUDGE, WRITER
+from benchmarks import public_data
+from benchmarks.models import JUDGE, LLAMA_CPP_SITE_LINE, WRITER
 from benchmarks.timing import arno
-from infra.testbed.campus import SERVERS
 
 REPEATS = 1
 WRITTEN = 20  # questions that the chat model answers
@@ -35,9 +33,9 @@ SPANISH = 30
 
 def run(folder: Path, repeats: int) -> None:
     (folder / "home").mkdir()
-    (folder / "home/site.toml").write_text(f'runtimes."llama.cpp".program = "{SERVERS}/llama/bin/llama-server"')
+    (folder / "home/site.toml").write_text(LLAMA_CPP_SITE_LINE)
     for name in ("clapnq", "xquad-es"):
-        arno("run", "index", "--source", _data(name) / "corpus.jsonl", "--name", name)
+        arno("run", "index", "--source", public_data.path(f"{name}/corpus.jsonl"), "--name", name)
     quoting()
     spanish()
     arno("service", "start", "writer", "--model", WRITER, "--runtime", "llama.cpp", "--precision", "8bit")
@@ -47,17 +45,9 @@ def run(folder: Path, repeats: int) -> None:
         arno("service", "stop", "writer")
 
 
-def _data(name: str) -> Path:
-    return scifact.file("").with_name(name)
-
-
-def _records(file: Path) -> list[dict[str, Any]]:
-    return list(map(json.loads, file.read_text().splitlines()))
-
-
 def _unseen() -> list[dict[str, Any]]:
     """Return the questions of CLAPNQ that no threshold or weight was chosen on."""
-    return _records(_data("clapnq") / "questions.jsonl")[1::2]
+    return public_data.records("clapnq/questions.jsonl")[1::2]
 
 
 def _share(what: str, outcomes: Sequence[bool]) -> float:
@@ -73,7 +63,7 @@ def _squeezed(text: str) -> str:
 
 def _check_quotations(name: str, answers: Sequence[library.Answer]) -> None:
     """Print the share of the quotations that the corpus's own file has, word for word, in the cited document."""
-    texts = {each["_id"]: f"{each['title']} {each['text']}" for each in _records(_data(name) / "corpus.jsonl")}
+    texts = public_data.documents(name)
     citations = [citation for answer in answers for citation in answer.citations]
     _share("Quotations that are in their document", [_squeezed(c.quote) in _squeezed(texts[c.id]) for c in citations])
 
@@ -103,9 +93,9 @@ def quoting() -> None:
 
 def spanish() -> None:
     """Print how well `ask` does on Spanish questions, and on the same ones when their paragraph is taken away."""
-    rows = (line.split("\t") for line in (_data("xquad-es") / "qrels/test.tsv").read_text().splitlines()[1:])
+    rows = (line.split("\t") for line in public_data.path("xquad-es/qrels/test.tsv").read_text().splitlines()[1:])
     paragraphs = {query: document for query, document, _ in rows}
-    questions = random.Random(1).sample(_records(_data("xquad-es") / "queries.jsonl")[1::2], SPANISH)
+    questions = random.Random(1).sample(public_data.records("xquad-es/queries.jsonl")[1::2], SPANISH)
     searcher = library.Searcher("xquad-es")
 
     def without_its_paragraph(question: dict[str, str]) -> library.Answer:

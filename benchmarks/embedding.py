@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 
 from arno.flows.research_flow import DEFAULT_MODEL
 from arno.tasks import tables
-from benchmarks import scifact
+from benchmarks import public_data
 from benchmarks.timing import arno, in_turn, ratios, seconds_of
 
 REPEATS = 1
@@ -24,10 +24,9 @@ def main(corpus: str, name: str):
 def run(folder: Path, repeats: int) -> None:
     from sentence_transformers import SentenceTransformer
 
-    records = scifact.records("corpus.jsonl")
-    texts = [f"{record['title']} {record['text']}" for record in records]
+    texts = list(public_data.documents("scifact").values())
     vectors = {}
-    corpus = scifact.file("corpus.jsonl")
+    corpus = public_data.path("scifact/corpus.jsonl")
     flow = folder / "flow.py"
     flow.write_text(FLOW)
     model = SentenceTransformer(DEFAULT_MODEL)

@@ -27,9 +27,8 @@ import psutil
 from arno.engine.workspace import Workspace
 from arno.namespace import portals
 from arno.system.waiting import pauses
-from benchmarks.models import CHAT
+from benchmarks.models import CHAT, LLAMA_CPP_SITE_LINE
 from benchmarks.timing import HERE, arno
-from infra.testbed.campus import SERVERS
 
 sys.path.append(str(HERE.parent / "tests"))
 from support.portals import free_port
@@ -195,9 +194,10 @@ async def with_kills(folder: Path, api: Api) -> None:
 
 def run(folder: Path, repeats: int) -> None:
     desks = "".join(f'targets.{name} = {{kind = "process", cpus = 2, memory = "8GB"}}\n' for name in ("one", "two"))
-    llama = f'runtimes."llama.cpp".program = "{SERVERS}/llama/bin/llama-server"\n'
     (folder / "home").mkdir()
-    (folder / "home/site.toml").write_text(desks + llama + LIMITS + runtime_table(folder, journal=os.devnull))
+    (folder / "home/site.toml").write_text(
+        desks + LLAMA_CPP_SITE_LINE + LIMITS + runtime_table(folder, journal=os.devnull)
+    )
     quick = ("--model", write_weights(folder / "weights"), "--runtime", "quick")
     with _service(*quick, "--most-replicas", 1) as api:
         against_litellm(folder, api, repeats)

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from benchmarks import scifact
+from benchmarks import public_data
 from benchmarks.annotation import schema_of_intents
 from benchmarks.models import CHAT
 from benchmarks.timing import arno
@@ -12,7 +12,7 @@ REPEATS = 1
 
 
 def run(folder: Path, repeats: int) -> None:
-    data = scifact.file("").with_name("xsid-it")
+    data = public_data.path("xsid-it")
     columns = ("--prompt-column", "text", "--answer-column", "intent")
     _, tuned = arno("run", "tune", "--source", data / "train.csv", *columns, "--name", "intents", "--model", CHAT)
     training = next(step["ended"] - step["started"] for step in tuned["steps"] if step["name"] == "train")

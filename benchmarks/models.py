@@ -10,14 +10,14 @@ import numpy as np
 from arno.collection.answers import reading_models
 from arno.collection.search import reranking
 from arno.documents import Reader, Reading
-from arno.documents.decoding import Decoder
 from arno.flows.research_flow import DEFAULT_MODEL as ENGLISH
 from arno.models import embedding_models
 from arno.models.hub import download
 from arno.tasks.collection.index_plan import DEFAULT_MODEL
-from arno.tasks.research import evaluation, judgments
+from arno.tasks.research import evaluation
 from arno.tasks.research.queries import JudgedQuery
-from benchmarks import scifact
+from benchmarks import public_data
+from infra.testbed.campus import SERVERS
 
 REPEATS = 1
 ABSTRACTS = 1000
@@ -28,6 +28,7 @@ RERANKER = reranking.DEFAULT_MODEL
 FOR_ANSWERS = reading_models.NAMES
 WRITER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 JUDGE = "facebook/bart-large-mnli"  # Arno itself does not use it.
+LLAMA_CPP_SITE_LINE = f'runtimes."llama.cpp".program = "{SERVERS}/llama/bin/llama-server"\n'
 _ITALIAN = ("alice-it-*", "baccini-*", "barrili-*", "tei-*")
 # A task holds passages, and for each query the positions of the passages that answer it.
 Task = tuple[list[str], dict[str, set[int]]]
@@ -35,7 +36,7 @@ Task = tuple[list[str], dict[str, set[int]]]
 
 def italian(scratch: Path) -> Task:
     """Return a task made from Italian books: the longest of each five sentences is the query for the other four."""
-    mixed = scifact.file("").with_name("mixed")
+    mixed = public_data.path("mixed")
     passages = []
     queries = {}
     with Reader(Reading(), scratch) as reader:
@@ -54,14 +55,14 @@ def italian(scratch: Path) -> Task:
 
 def english() -> Task:
     """Return a task that asks SciFact's test claims of their own abstracts, mixed with others drawn at random."""
-    corpus = {record["_id"]: f"{record['title']} {record['text']}" for record in scifact.records("corpus.jsonl")}
-    claims = {record["_id"]: record["text"] for record in scifact.records("queries.jsonl")}
-    judged = list(judgments.judgments(scifact.file("qrels/test.tsv"), "test.tsv", Decoder()))
-    ids = sorted({row.document for row in judged})
+    corpus = public_data.documents("scifact")
+    claims = public_data.queries("scifact")
+    relevant = public_data.relevance("scifact")
+    ids = sorted(set().union(*relevant.values()))
     ids += random.Random(0).sample(sorted(corpus.keys() - set(ids)), ABSTRACTS - len(ids))
     queries: dict[str, set[int]] = {}
-    for row in judged:
-        queries.setdefault(claims[row.query], set()).add(ids.index(row.document))
+    for query, documents in relevant.items():
+        queries.setdefault(claims[query], set()).update(map(ids.index, documents))
     return [corpus[name] for name in ids], queries
 
 

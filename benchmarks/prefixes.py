@@ -1,17 +1,15 @@
 """Score an E5 model with and without the prefixes that it was trained with, by exact search over whole documents."""
 
-import json
 import statistics
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from arno.documents.decoding import Decoder
 from arno.models import embedding_models
 from arno.models.hub import download
-from arno.tasks.research import evaluation, judgments, ranking_measures
-from benchmarks import scifact
+from arno.tasks.research import evaluation, ranking_measures
+from benchmarks import public_data
 from benchmarks.models import E5
 
 REPEATS = 1
@@ -19,28 +17,19 @@ REPEATS = 1
 Task = tuple[dict[str, str], list[tuple[str, set[str]]]]
 
 
-def _texts(records: list[dict[str, Any]]) -> dict[str, str]:
-    return {record["_id"]: f"{record['title']} {record['text']}" for record in records}
-
-
 def clapnq() -> Task:
     """Return the task of finding the passage of each of CLAPNQ's questions."""
-    data = scifact.file("").with_name("clapnq")
-    corpus, questions = (
-        list(map(json.loads, (data / name).read_text().splitlines())) for name in ("corpus.jsonl", "questions.jsonl")
-    )
-    return _texts(corpus), [(each["question"], {each["document"]}) for each in questions]
+    questions = public_data.records("clapnq/questions.jsonl")
+    return public_data.documents("clapnq"), [(each["question"], {each["document"]}) for each in questions]
 
 
 def relevant_abstracts() -> Task:
     """Return a task that asks SciFact's test claims of only those abstracts that are relevant to one."""
-    corpus = _texts(scifact.records("corpus.jsonl"))
-    claims = {record["_id"]: record["text"] for record in scifact.records("queries.jsonl")}
-    relevant: dict[str, set[str]] = {}
-    for row in judgments.judgments(scifact.file("qrels/test.tsv"), "test.tsv", Decoder()):
-        relevant.setdefault(row.query, set()).add(row.document)
+    corpus = public_data.documents("scifact")
+    claims = public_data.queries("scifact")
+    relevant = public_data.relevance("scifact")
     abstracts = {name: corpus[name] for name in sorted(set().union(*relevant.values()))}
-    return abstracts, [(claims[query], documents) for query, documents in relevant.items()]
+    return abstracts, [(claims[query], set(documents)) for query, documents in relevant.items()]
 
 
 def scores(model: Any, task: Task, query_prefix: str, passage_prefix: str) -> list[float]:

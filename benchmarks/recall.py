@@ -7,7 +7,7 @@ import arno as library
 from arno.collection.search import passage_table as search_index
 from arno.flows.research_flow import DEFAULT_MODEL
 from arno.models import embedding_models
-from benchmarks import scifact
+from benchmarks import public_data
 from benchmarks.timing import arno
 
 REPEATS = 1
@@ -17,12 +17,12 @@ QUERIES = 300
 def run(folder: Path, repeats: int) -> None:
     import lancedb
 
-    corpus = scifact.file("corpus.jsonl")
+    corpus = public_data.path("scifact/corpus.jsonl")
     arno("run", "index", "--source", corpus, "--name", "s", "--model", DEFAULT_MODEL, "--chunk-tokens", 32)
     parts = library.release("s")
     facts = parts["index"].value
     table = lancedb.connect(parts["index"].path()).open_table(search_index.TABLE)
-    claims = [record["text"] for record in scifact.records("queries.jsonl")[:QUERIES]]
+    claims = list(public_data.queries("scifact").values())[:QUERIES]
 
     def top(vector: object, probes: int | None) -> set[tuple[str, int]]:
         """Return the ten nearest passages as (document id, passage number). With no `probes`, search exactly."""

@@ -1,6 +1,5 @@
 """Measure the nDCG@10 of each mode of search, on collections that the index flow builds with its defaults."""
 
-import json
 import statistics
 from collections.abc import Callable
 from functools import partial
@@ -12,9 +11,8 @@ import numpy as np
 
 import arno as library
 from arno.collection.search import ranking
-from arno.documents.decoding import Decoder
-from arno.tasks.research import judgments, ranking_measures
-from benchmarks import scifact
+from arno.tasks.research import ranking_measures
+from benchmarks import public_data
 from benchmarks.timing import arno, seconds_of
 
 REPEATS = 1
@@ -24,15 +22,11 @@ LANGUAGES = {"xquad-es": "spanish", "scifact": "english"}
 
 def run(folder: Path, repeats: int) -> None:
     for name in LANGUAGES:
-        arno("run", "index", "--source", scifact.file("").with_name(name) / "corpus.jsonl", "--name", name)
+        arno("run", "index", "--source", public_data.path(f"{name}/corpus.jsonl"), "--name", name)
         measure(name)
 
 
-def _records(file: Path) -> list[dict[str, str]]:
-    return list(map(json.loads, file.read_text().splitlines()))
-
-
-def _bm25s(corpus: list[dict[str, str]], language: str) -> Callable[[str], list[str]]:
+def _bm25s(corpus: dict[str, str], language: str) -> Callable[[str], list[str]]:
     """Index `corpus` with bm25s, and return a function that gives the ids of the ten best documents for a query.
 
     The index has the library's own defaults, the language's stop words and stemmer, and each document whole.
@@ -41,12 +35,13 @@ def _bm25s(corpus: list[dict[str, str]], language: str) -> Callable[[str], list[
     import Stemmer
 
     words = partial(bm25s.tokenize, stopwords=language, stemmer=Stemmer.Stemmer(language), show_progress=False)
+    ids = list(corpus)
     index = bm25s.BM25()
-    index.index(words([f"{record['title']} {record['text']}" for record in corpus]), show_progress=False)
+    index.index(words(list(corpus.values())), show_progress=False)
 
     def find(query: str) -> list[str]:
         positions = index.retrieve(words([query]), k=10, show_progress=False)[0][0]
-        return [corpus[position]["_id"] for position in positions]
+        return [ids[position] for position in positions]
 
     return find
 
@@ -61,12 +56,9 @@ def _reciprocal_ranks(bm25: Any, worded: Any, near: Any, similarities: Any) -> A
 
 def measure(name: str) -> None:
     """Print the nDCG@10 and the time of bm25s and of each way to search the collection `name`."""
-    data = scifact.file("").with_name(name)
     searcher = library.Searcher(name)
-    texts = {record["_id"]: record["text"] for record in _records(data / "queries.jsonl")}
-    judged: dict[str, dict[str, int]] = {}
-    for row in judgments.judgments(data / "qrels/test.tsv", "test.tsv", Decoder()):
-        judged.setdefault(row.query, {})[row.document] = row.score
+    texts = public_data.queries(name)
+    judged = public_data.relevance(name)
 
     def score(what: str, find: Callable[[str], list[str]], queries: list[str]) -> None:
         """Print the mean nDCG@10 of `find` over the queries with these ids, and its time for one query."""
@@ -86,7 +78,7 @@ def measure(name: str) -> None:
 
     everything = list(judged)
     print(f"{searcher.release}: {len(everything)} queries, in {searcher.language}")
-    score("bm25s", _bm25s(_records(data / "corpus.jsonl"), LANGUAGES[name]), everything)
+    score("bm25s", _bm25s(public_data.documents(name), LANGUAGES[name]), everything)
     for mode in ("keyword", "vector", "hybrid"):
         score(mode, ours(mode=mode), everything)
     for share in (0.4, 0.7):

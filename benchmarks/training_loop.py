@@ -7,7 +7,7 @@ from unittest.mock import Mock
 from arno.models import embedding_models, hub
 from arno.tasks.research import training
 from arno.tasks.shared.passages import cut
-from benchmarks import scifact
+from benchmarks import public_data
 from benchmarks.models import ENGLISH
 from benchmarks.timing import in_turn, ratios, seconds_of
 
@@ -23,7 +23,7 @@ def run(folder: Path, repeats: int) -> None:
     from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
 
     base = hub.download(ENGLISH)
-    records = random.Random(0).sample(scifact.records("corpus.jsonl"), 2 * EXAMPLES)
+    records = random.Random(0).sample(public_data.records("scifact/corpus.jsonl"), 2 * EXAMPLES)
     tokenizer = embedding_models.Model(base).tokenizer
     passages = [text for record in records for text, _ in cut(record["text"], tokenizer, TOKENS)]
     random.Random(0).shuffle(passages)

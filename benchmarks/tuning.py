@@ -6,7 +6,7 @@ import random
 import sys
 from pathlib import Path
 
-from benchmarks import scifact
+from benchmarks import public_data
 from benchmarks.models import CHAT
 from benchmarks.timing import HERE, arno, command, in_turn, ratios
 
@@ -17,7 +17,7 @@ TEST_PROMPTS = 40
 
 def read(name: str) -> list[dict[str, str]]:
     """Return the rows of the CSV file `name` under ARNO_TEST_DATA."""
-    with (scifact.file("").parent / name).open(newline="") as lines:
+    with public_data.path(name).open(newline="") as lines:
         return list(csv.DictReader(lines))
 
 

@@ -128,46 +128,36 @@ def test_two_runs_compute_a_step_once_and_cancelling_one_leaves_the_job(lab, can
     assert sum(answer.states.count("done") for answer in answers) == 2
 
 
-def test_term_makes_no_system_call_fail_in_a_step_that_will_save(lab):
-    lab.code("""
+@pytest.mark.parametrize("work", ["call_the_system_under_a_storm", "wait_for_a_thread"])
+def test_term_reaches_a_step_that_will_save_and_breaks_nothing(lab, work):
+    lab.code(f"""
         import subprocess
-        @step
-        def look(ctx):
-            if saved := ctx.restore(): return (saved / "state").read_text()
-            ctx.checkpoint_due
-            storm = subprocess.Popen(["sh", "-c", f"while kill {os.getpid()}; do sleep 0.001; done"])
+        from concurrent.futures import ThreadPoolExecutor
+        def wait_until_due(ctx):
             while not ctx.checkpoint_due: time.sleep(0.01)
+        def call_the_system_under_a_storm(ctx):
+            storm = subprocess.Popen(["sh", "-c", f"while kill {{os.getpid()}}; do sleep 0.001; done"])
+            wait_until_due(ctx)
             for _ in range(20_000): os.stat(ctx.scratch)
             storm.kill()
-            (ctx.scratch / "state").write_text("saved")
-            ctx.checkpoint(ctx.scratch)
-        @flow
-        def main(): return look().value
-    """)
-    answer = lab.run()
-    assert answer.result == "saved"
-    assert answer.endings("look") == ["interrupted", "done"]
-
-
-def test_a_thread_hears_term_while_the_main_thread_waits_for_it(lab):
-    lab.code("""
-        from concurrent.futures import ThreadPoolExecutor
-        @step
-        def wait(ctx):
-            if saved := ctx.restore(): return (saved / "state").read_text()
-            def work():
+        def wait_for_a_thread(ctx):
+            def stop_and_wait():
                 os.kill(os.getppid(), signal.SIGTERM)
-                while not ctx.checkpoint_due: time.sleep(0.05)
+                wait_until_due(ctx)
+            ThreadPoolExecutor().submit(stop_and_wait).result()
+        @step
+        def save(ctx):
+            if saved := ctx.restore(): return (saved / "state").read_text()
             ctx.checkpoint_due
-            ThreadPoolExecutor().submit(work).result()
+            {work}(ctx)
             (ctx.scratch / "state").write_text("saved")
             ctx.checkpoint(ctx.scratch)
         @flow
-        def main(): return wait().value
+        def main(): return save().value
     """)
     answer = lab.run()
     assert answer.result == "saved"
-    assert answer.endings("wait") == ["interrupted", "done"]
+    assert answer.endings("save") == ["interrupted", "done"]
 
 
 @pytest.mark.parametrize(

@@ -213,9 +213,11 @@ class Context(StepState):
 
     def _listen_for_stop(self) -> None:
         """Handle TERM with `_hear_stop`, unless the step has a handler of its own."""
-        if signal.getsignal(signal.SIGTERM) in (signal.SIG_DFL, self._hear_stop):
+        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             signal.signal(signal.SIGTERM, self._hear_stop)
+        if signal.getsignal(signal.SIGTERM) == self._hear_stop:
             # Otherwise TERM makes a system call fail while it waits for the observer, and so costs the last checkpoint.
+            # Python undoes this whenever the handler is put back, as it is after `ctx.run`.
             signal.siginterrupt(signal.SIGTERM, False)
 
     def _hear_stop(self, *_: Any) -> None:

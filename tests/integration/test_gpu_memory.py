@@ -50,6 +50,17 @@ def test_a_steps_programs_inherit_its_cap_and_their_peak_is_recorded(desk, monke
     assert own == "expandable_segments:True"
     assert float(fraction) == pytest.approx(1e9 / host.memory("MemTotal"), abs=1e-5)
     assert answer.step("train")["attempts"][0]["peak_gpu_memory"] == 900 * 2**20
+    assert "943.7 MB on a GPU" in desk.text("show", "last").out
+
+
+def test_jax_and_tensorflow_take_shared_memory_only_as_they_need_it(desk):
+    desk.code("""
+        @step(version=1, needs=Needs(gpus=1))
+        def settings(): return [os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"], os.environ["TF_FORCE_GPU_ALLOW_GROWTH"]]
+        @flow
+        def main(): return settings().value
+    """)
+    assert desk.run().result == ["false", "true"]
 
 
 def test_a_program_that_ignores_the_cap_is_stopped_and_not_tried_again_where_it_cannot_fit(desk):

@@ -14,6 +14,8 @@ from arno.worker.job import Job
 
 _SETTINGS = "PYTORCH_CUDA_ALLOC_CONF"
 _READS_CAP_FROM = (2, 10)  # an earlier torch refuses to start with that setting
+# Without these, JAX and TensorFlow take most of the machine's memory when they start.
+_ONLY_AS_NEEDED = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 _HOSTS_SHARE = 0.1  # of the memory that is free, which is never given to the GPU
 _QUERY = ["nvidia-smi", "--query-compute-apps=pid,gpu_uuid,used_memory", "--format=csv,noheader,nounits"]
 _PAUSE_SECONDS = 2.0
@@ -33,11 +35,13 @@ def limit(job: Job) -> int | None:
 def cap(job: Job) -> None:
     """Have torch raise its out-of-memory error at the limit, in this process and in each that it starts.
 
-    Do nothing if the step needs no limit, or if torch is missing or older than 2.10.
+    JAX and TensorFlow are told to take memory only as they need it. Do nothing if the step needs no limit.
     """
     most = limit(job)
     if not most:
         return
+    for name, value in _ONLY_AS_NEEDED.items():
+        os.environ.setdefault(name, value)
     version = tuple(map(int, re.findall(r"\d+", libraries.installed().get("torch", "0.0"))[:2]))
     if version >= _READS_CAP_FROM:
         given = os.environ.get(_SETTINGS) or os.environ.get("PYTORCH_ALLOC_CONF")

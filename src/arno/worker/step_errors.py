@@ -15,7 +15,16 @@ from arno.worker.job import Job
 from arno.worker.observing.originals import Lacking
 
 _ENGINE = (str(Path(__file__).parent), str(Path(__file__).parents[1] / "code"), "<frozen importlib")
-GPU_FULL = ("CUDA out of memory", "CUDA error: out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
+# These are the words in which libraries say that a GPU's memory is full.
+GPU_FULL = (
+    "CUDA out of memory",  # torch
+    "CUDA error: out of memory",  # torch and llama.cpp
+    "CUBLAS_STATUS_ALLOC_FAILED",
+    "RESOURCE_EXHAUSTED: Out of memory while trying to allocate",  # JAX
+    "RESOURCE_EXHAUSTED: Failed to allocate request for",  # JAX
+    "by allocator GPU_",  # TensorFlow
+    " bytes (allocated so far: ",  # CuPy, whose error is a MemoryError
+)
 
 
 class Stopping(SystemExit):

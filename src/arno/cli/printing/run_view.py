@@ -236,6 +236,7 @@ def _print_attempts(step: dict[str, Any]) -> None:
             attempt["nodes"] and f"host {','.join(attempt['nodes'])}",
             attempt["span"],
             attempt["peak_memory"] and f"peak {show_size(attempt['peak_memory'])}",
+            attempt["peak_gpu_memory"] and f"{show_size(attempt['peak_gpu_memory'])} on a GPU",
             attempt["detail"],
         ]
         print(printable(f"  attempt {attempt['number']} on {attempt['target']}: {', '.join(filter(None, facts))}"))

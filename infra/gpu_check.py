@@ -1,6 +1,7 @@
 """python -m infra.gpu_check: runs Arno's CUDA paths, with no network and no Prefect, and prints a table to send on."""
 
 import argparse
+import json
 import os
 import platform
 import random
@@ -9,27 +10,31 @@ import string
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from arno import Context, Needs, Ref, StepFailed, source, step
+from arno import ArnoError, Context, Needs, Ref, StepFailed, source, step
 from arno.cli.printing import output
 from arno.engine.runs import recording
 from arno.engine.runs.page import Page
 from arno.engine.workspace import Workspace
 from arno.models import embedding_models
+from arno.namespace.history import Attempt
+from arno.site.site_file import this_machine
 from arno.system import host
 from arno.tasks.research import training
 from arno.tasks.shared.models import device
+from arno.values import show_size
 from arno.version import __version__
 from infra.gpu_check_language import tune_and_annotate
 from infra.gpu_check_serving import serve
 
 GB = 10**9
 ON_GPU = Needs(cpus=1, gpus=1, gpu_memory="8GB", cpu_ok=True)
+NO_GPU = {"gpus": 0, "gpu_memory": 0, "unified_memory": False}
 WORDS = ["".join(random.Random(number).choices(string.ascii_lowercase, k=6)) for number in range(3000)]
 Row = tuple[str, bool, str]  # A row holds the name of a check, whether it passed, and what was measured.
 
@@ -160,26 +165,47 @@ def embed_and_tune(model: str | None, on_gpu: bool) -> list[Row]:
     return rows
 
 
-def endings_of_allocating(size: int, reserved: str) -> list[str]:
-    """Run a step that allocates `size` bytes on the GPU with `reserved` reserved, and return the attempts' states."""
+def describe_desk(**changes: Any) -> None:
+    """Write a site file whose one target is this machine, with `changes` to its keys."""
+    keys = this_machine() | changes
+    lines = [f"targets.desk.{name} = {json.dumps(value)}\n" for name, value in keys.items()]
+    (host.home() / "site.toml").write_text("".join(lines))
+
+
+def attempts_at_allocating(size: int, reserved: str) -> list[Attempt]:
+    """Run a step that allocates `size` bytes on the GPU with `reserved` reserved, and return its attempts."""
     with suppress(StepFailed):
         recording.conduct(lambda: allocate.with_options(needs=ON_GPU.but(gpu_memory=reserved))(size), (), {}, Page())
     index = Workspace().index
     [call] = index.calls(index.runs(1)[0].id)
-    return [attempt.state for attempt in index.attempts(call.key, call.generation)]
+    return index.attempts(call.key, call.generation)
 
 
 def run_out_of_memory() -> list[Row]:
-    """Check how a step ends when it exceeds the GPU's memory or its own cap, and return a row for each check.
+    """Check how a step ends when it exceeds its own cap or the GPU's memory, and return a row for each check.
 
-    Any GPU is treated as a GB10's is, since that is where the cap applies.
+    For the cap, any GPU is treated as a GB10's is, since that is where a cap applies.
     """
-    beyond = endings_of_allocating(10**13, "8GB")
-    capped = endings_of_allocating(3 * GB, "1GB")
+    describe_desk(unified_memory=True, gpu_memory=0)
+    attempts = attempts_at_allocating(3 * GB, "1GB")
+    capped = [attempt.state for attempt in attempts]
+    peak = attempts[-1].peak_gpu_memory
+    describe_desk()
+    beyond = [attempt.state for attempt in attempts_at_allocating(10**13, "8GB")]
     return [
-        ("Out of memory", set(beyond) == {"gpu_memory"} and len(beyond) <= 3, f"10 TB asked for: {', '.join(beyond)}"),
         ("The cap", capped == ["gpu_memory", "done"], f"3 GB asked for with 1 GB reserved: {', '.join(capped)}"),
+        ("The peak", 3 * GB <= peak < 5 * GB, f"{show_size(peak)} recorded for that step"),
+        ("Out of memory", set(beyond) == {"gpu_memory"} and len(beyond) <= 3, f"10 TB asked for: {', '.join(beyond)}"),
     ]
+
+
+def rows_of(name: str, checks: Callable[..., list[Row]], *arguments: Any) -> list[Row]:
+    """Run some checks as a flow, and return their rows. If they fail, print the error and return one failed row."""
+    try:
+        return recording.conduct(checks, args=arguments, kwargs={}, page=Page())
+    except ArnoError as error:
+        traceback.print_exc()
+        return [(name, False, str(error).partition("\n")[0])]
 
 
 def main() -> int:
@@ -194,18 +220,14 @@ def main() -> int:
         parser.exit(2, "nvidia-smi shows no GPU here. To rehearse without one: make gpu-check ARGS=--cpu\n")
     with tempfile.TemporaryDirectory(prefix="arno-", ignore_cleanup_errors=True) as home:
         os.environ.update(ARNO_HOME=home, ARNO_SITE="", HF_HUB_OFFLINE="1")
-        desk = f'kind = "process", cpus = {host.cores()}, memory = {host.memory("MemAvailable")}'
-        gpu = "" if arguments.cpu else ", gpus = 1, unified_memory = true"
-        Path(home, "site.toml").write_text(f"targets.desk = {{{desk}{gpu}}}")
         on_gpu = not arguments.cpu
-        rows = recording.conduct(embed_and_tune, args=(arguments.model, on_gpu), kwargs={}, page=Page())
-        rows += recording.conduct(
-            tune_and_annotate, args=(Path(home).as_posix(), arguments.chat_model, on_gpu), kwargs={}, page=Page()
-        )
+        describe_desk(**({} if on_gpu else NO_GPU))
+        rows = rows_of("Embedding and tuning", embed_and_tune, arguments.model, on_gpu)
+        rows += rows_of("Language model", tune_and_annotate, home, arguments.chat_model, on_gpu)
         if on_gpu:
             rows += run_out_of_memory()
         # Serving comes last, since a stopped replica holds its memory, and writes its log, for a moment longer.
-        rows += recording.conduct(serve, args=("lora", on_gpu), kwargs={}, page=Page())
+        rows += rows_of("Serving", serve, "lora", on_gpu)
     output.table(("Check", "Result", "Measured"), [(name, "ok" if ok else "FAILED", text) for name, ok, text in rows])
     caveat = "" if on_gpu else " No CUDA path was run."
     print(f"\nArno {__version__}, in {time.monotonic() - start:.0f} s.{caveat}")

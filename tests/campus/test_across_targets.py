@@ -236,6 +236,7 @@ def test_the_record_says_when_the_nodes_span_switches(site_lab):
     [
         ('python = "/usr/bin/python0"', "No such file"),
         ('setup = ["module load nothing"]', "module: command not found"),
+        ('setup = ["echo Loading; echo No licence; false"]', "did not start: No licence\nIt printed:\nLoading\n"),
     ],
 )
 def test_an_environment_that_cannot_start_says_why(site_lab, setup, message):

@@ -38,6 +38,15 @@ _ERROR_OF_RANK = re.compile(r"\[rank\d+\]: [\w.]+(Error|Exception)\b")
 _REPEATED = {"interrupted": "it was stopped", "cancelled": "it was stopped", "lost": "its job was lost"}
 
 
+def _last_line_first(said: str | None) -> str:
+    """Return the last line of what a job said, which usually names the cause, followed by all of it if there is more.
+
+    The summary of a map shows only the first line of each error.
+    """
+    earlier, _, last = str(said).strip().rpartition("\n")
+    return f"{last}\nIt printed:\n{earlier}\n{last}" if earlier else last
+
+
 def _last_words(lines: list[str]) -> str:
     """Return a sentence, after a space, with the telling line of a failed program's log, or "" if it has none.
 
@@ -73,7 +82,8 @@ def failure_of(
     elif attempt.state == "barred":
         cause = f"{attempt.detail} No other target can take it."
     elif not outcome:
-        cause = f"its job, in the environment {attempt.env}, did not start: {attempt.detail}\nSee: arno site check"
+        cause = f"its job, in the environment {attempt.env}, did not start: {_last_line_first(attempt.detail)}"
+        cause += "\nSee: arno site check"
     elif not shown:
         cause = f"{outcome.error_type}; the details are restricted"
     elif is_programs:

@@ -33,9 +33,7 @@ def kill_worker(campus: Campus, generator: random.Random, live: list[Attempt]) -
 def kill_builder(campus: Campus, generator: random.Random, live: list[Attempt]) -> bool:
     """Kill a job's process that builds the job's environment, or that waits while another job builds it."""
     # The job's name follows the plan, which ends in a brace, only until the environment's own Python takes over.
-    builders = [
-        pid for job in {attempt.job for attempt in live} for pid in _processes_with(f"}}\0arno.worker\0{job}\0")
-    ]
+    builders = _processes_with(*{f"}}\0arno.worker\0{attempt.job}\0" for attempt in live})
     return kill_one(generator, sorted(builders))
 
 
@@ -44,9 +42,10 @@ def processes_of_job(job: str) -> list[int]:
     return _with_descendants(_processes_with(f"arno.worker\0{job}\0"))
 
 
-def _processes_with(words: str) -> list[int]:
-    """Return the ids of the processes whose command lines have `words`, which are joined by NUL."""
-    return [int(entry.name) for entry in Path("/proc").glob("[0-9]*") if words in _command(entry)]
+def _processes_with(*phrases: str) -> list[int]:
+    """Return the ids of the processes whose command lines have any of `phrases`, whose words are joined by NUL."""
+    commands = {int(entry.name): _command(entry) for entry in Path("/proc").glob("[0-9]*")}
+    return [pid for pid, command in commands.items() if any(phrase in command for phrase in phrases)]
 
 
 def _with_descendants(pids: list[int]) -> list[int]:

@@ -83,7 +83,8 @@ def start_run(
         )
         workspace.keyring.save(workspace.storage, portals.request_at(workspace.storage, request_id), request)
 
-    _, is_served = requests.start(deployment, parameters, portals.REQUEST_KEY + request_id, vouch)
+    # Someone is waiting for the page, so an outage of Prefect is reported at once.
+    _, is_served = requests.start(deployment, parameters, portals.REQUEST_KEY + request_id, vouch, outage_seconds=0)
     visit.run = request_id
     visit.detail = deployment
     note = {} if is_served else {"note": "Nothing is serving this deployment now, so the run will wait."}

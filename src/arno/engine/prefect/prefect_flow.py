@@ -145,7 +145,8 @@ class ArnoFlow(Flow[Any, Any]):
         name = f"{self.name}/{site.project}"
         request_id = secrets.token_hex(6)
         vouch = functools.partial(detaching.vouch, site, asker, request_id, name)
-        url, is_served = requests.start(name, checked | changes, REQUEST_KEY + request_id, vouch)
+        outage_seconds = site.policy.outage_minutes * 60
+        url, is_served = requests.start(name, checked | changes, REQUEST_KEY + request_id, vouch, outage_seconds)
         if not is_served:
             logging.getLogger("arno").warning("Nothing is serving %s now, so the run will wait.", name)
         return request_id, url

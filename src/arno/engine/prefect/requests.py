@@ -13,14 +13,19 @@ from arno.errors import Refused
 
 
 def start(
-    name: str, parameters: dict[str, Any], key: str, vouch: Callable[[str, dict[str, Any]], bool | None]
+    name: str,
+    parameters: dict[str, Any],
+    key: str,
+    vouch: Callable[[str, dict[str, Any]], bool | None],
+    outage_seconds: float,
 ) -> tuple[str, bool]:
     """Ask for a run of a deployment. Return the address of the run's page, and whether anything is serving it.
 
     `vouch` is given the deployment's id and all the parameters, before the run can begin. If it returns True, it has
-    stored the parameters for the run to find, and Prefect is not told their values.
+    stored the parameters for the run to find, and Prefect is not told their values. A server that does not answer is
+    waited for, for up to `outage_seconds`.
     """
-    with server.connected(0), get_client(sync_client=True) as client:
+    with server.connected(outage_seconds), get_client(sync_client=True) as client:
         try:
             deployment = client.read_deployment_by_name(name)
         except (ObjectNotFound, ValueError):
@@ -38,13 +43,14 @@ def start(
         return f"{server.ui_url()}/runs/flow-run/{run['id']}", deployment.status == "READY"
 
 
-def takes_runs(name: str) -> bool:
+def takes_runs(name: str, outage_seconds: float) -> bool:
     """Tell whether a deployment of this name exists, and can be expected to carry out a run.
 
     On a shared server, a run waits for `arno serve` to come back. On a user's private server, nobody else would start
-    it, so there the deployment must be served now.
+    it, so there the deployment must be served now. A server that does not answer is waited for, for up to
+    `outage_seconds`.
     """
-    with server.connected(0), get_client(sync_client=True) as client:
+    with server.connected(outage_seconds), get_client(sync_client=True) as client:
         try:
             deployment = client.read_deployment_by_name(name)
         except (ObjectNotFound, ValueError):

@@ -70,6 +70,25 @@ def test_a_changed_source_is_named_file_by_file_and_the_rerun_can_start_after_it
     assert lab.arno("verify", first.json["id"]).json["counts"]["changed"] == 2
 
 
+def test_a_changed_source_is_no_divergence_though_the_flow_carries_on_past_failures(lab):
+    lab.overlay("policy.kept_source_limit = 0")
+    for name in "abc":
+        lab.write(f"texts/{name}.txt", name)
+    lab.code("""
+        @step
+        def read(ctx, file): return ctx.path(file).read_text()
+        @flow
+        def main():
+            texts = source("texts")
+            read.map([texts / f"{name}.txt" for name in "abc"]).result(raise_on_failure=False)
+    """)
+    run_id = lab.run().json["id"]
+    lab.write("texts/b.txt", "other")
+    refusal = lab.text("rerun", run_id, expect=2)
+    assert "changed: b.txt" in refusal.err
+    assert "divergence" not in refusal.out
+
+
 @pytest.mark.slow
 def test_the_research_flow_reruns_as_identical_with_an_equivalent_index(lab, tiny_model):
     write_beir(lab.folder / "data", 60)

@@ -25,6 +25,7 @@ class Replay:
     libraries: dict[str, dict[str, str]] = field(default_factory=dict)  # what each step was seen to use, by its name
     copied_sources: set[str] = field(default_factory=set)  # those of a bundle, whose originals are never looked for
     with_present_libraries: bool = False  # it asks whether the result still holds with today's libraries
+    refusals: list[Refused] = field(default_factory=list)  # why calls could not be repeated, which a flow may ignore
 
     def libraries_of(self, step: str) -> dict[str, str]:
         """Return the versions that a step which declares no packages is to be rerun with.

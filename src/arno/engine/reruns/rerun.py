@@ -26,6 +26,7 @@ from arno.namespace.history import Record, Result, Run, Start, numbered
 from arno.patterns import Choice
 
 T = TypeVar("T")
+_MOST_REFUSALS = 10  # that are shown
 
 
 class Rerun:
@@ -49,7 +50,14 @@ class Rerun:
             return execute(flow, {name: decode(value) for name, value in self.start.parameters.items()})
 
     def conclusion(self, tolerance: float) -> judging.RerunConclusion:
-        """Compare the outputs of the rerun, which has ended, with the recorded ones."""
+        """Compare the outputs of the rerun, which has ended, with the recorded ones.
+
+        Refuse if a call could not be repeated and the flow carried on without it, since its result then shows nothing.
+        """
+        if causes := list(dict.fromkeys(map(str, self.replay.refusals))):
+            if len(causes) > _MOST_REFUSALS:
+                causes[_MOST_REFUSALS:] = [f"and {len(causes) - _MOST_REFUSALS} more: arno verify {self.earlier.id}"]
+            raise Refused("\n".join(causes))
         is_command = self.start.flow == "exec" and "command_line" in self.start.parameters
         rerun = str(self.options.run_id)
         return judging.conclude(

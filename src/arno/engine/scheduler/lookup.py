@@ -18,6 +18,7 @@ from arno.engine.keys.locations import identity_of_argument
 from arno.engine.keys.replicates import Replicates
 from arno.engine.keys.reuse import NOT_YET, Reuse
 from arno.engine.readable import withheld_from
+from arno.engine.reruns.replay import Replay
 from arno.engine.runs.active_run import ActiveRun
 from arno.engine.scheduler import printed
 from arno.engine.scheduler.board import Board, ScheduledCall
@@ -118,9 +119,17 @@ class Lookup:
         )
 
     def _replay(self, work: ScheduledCall) -> None:
-        """In a rerun, give a call before the starting point its recorded output. Check the inputs of any other call."""
+        """Prepare a call of a rerun. If the call cannot be repeated, note the refusal for the verdict and raise it."""
         replay = self.run.options.replay
         assert replay
+        try:
+            self._take_from_record(work, replay)
+        except Refused as refusal:
+            replay.refusals.append(refusal)
+            raise
+
+    def _take_from_record(self, work: ScheduledCall, replay: Replay) -> None:
+        """Give a call before the rerun's starting point its recorded output. Check the inputs of any other call."""
         if not ((kept := replay.kept(work.name, work.position)) and kept.output):
             self._warn_of_changed_findings(work, replay.output_of(work.name, work.position))
             for ref in work.inputs:

@@ -97,6 +97,19 @@ def attempts_by_call(archive: Archive, run: str, calls: Sequence[Call]) -> list[
     ]
 
 
+def attempts_with_logs(archive: Archive, run: str, calls: Sequence[Call]) -> list[list[Attempt]]:
+    """Return the attempts of each call whose logs belong to a run, which leaves out the errors of earlier runs."""
+
+    def is_earlier_error(attempt: Attempt, call: Call) -> bool:
+        has_ended_before = attempt.ended is not None and attempt.ended < call.started
+        return attempt.state in ("error", "refused") and attempt.run != run and has_ended_before
+
+    return [
+        [attempt for attempt in attempts if not is_earlier_error(attempt, call)]
+        for call, attempts in zip(calls, attempts_by_call(archive, run, calls), strict=True)
+    ]
+
+
 def forget(archive: Archive, run: str) -> None:
     """Delete the catalog's copy of the arguments, values and metrics of a run's calls."""
     archive.index.write(run, lambda c: c.execute(schema.calls.update().where(_CALLS.run == run), {"facts": None}))

@@ -88,6 +88,15 @@ def test_a_detached_run_is_followed_left_and_followed_again(lab):
     assert lab.arno("verify", run_id).json["ok"]
 
 
+def test_a_runs_logs_leave_out_how_the_same_call_failed_in_other_runs(lab):
+    lab.code("@step\ndef broken(): raise ValueError('no good')\n@flow\ndef main(): broken()")
+    runs = [lab.run(expect=1).json["id"] for _ in range(3)]
+    for number, run_id in enumerate(runs, 1):
+        assert [log["attempt"] for log in lab.arno("logs", run_id).json["logs"]] == [number]
+    followed = lab.text("logs", runs[1], "--follow", expect=1).out
+    assert {line.partition(" │")[0] for line in followed.splitlines() if " │" in line} == {"broken, attempt 2"}
+
+
 def test_show_asks_the_target_about_the_jobs_of_a_driver_that_died(lab):
     def left():
         return lab.arno("show", run_id).step("wait")["attempts"][-1]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from arno import labels
 from arno.catalog import run_texts
 from arno.catalog.archive import Archive
-from arno.catalog.calls import attempts_by_call, labelled_calls
+from arno.catalog.calls import attempts_with_logs, labelled_calls
 from arno.namespace import withheld
 from arno.namespace.history import Attempt, Call, Run
 from arno.namespace.layout import AttemptFolder
@@ -46,7 +46,7 @@ class LiveLogs:
         """Return the lines that are new since the last look. Each line of a call starts with the call's label."""
         lines = self._of_driver(run, is_over) if self.wanted.is_whole_run else []
         pairs = [pair for pair in labelled_calls(self.archive, run.id) if self.wanted.includes(*pair)]
-        attempts_of_calls = attempts_by_call(self.archive, run.id, [call for call, _ in pairs])
+        attempts_of_calls = attempts_with_logs(self.archive, run.id, [call for call, _ in pairs])
         unread = {
             attempt.address: (label, attempt)
             for (_, label), attempts in zip(pairs, attempts_of_calls, strict=True)

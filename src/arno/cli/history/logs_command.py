@@ -1,14 +1,12 @@
 """`arno logs` prints what the attempts of a run's calls printed, and what the flow itself logged, or follows them."""
 
 import argparse
-from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
 from arno.catalog import restricted_reads, run_texts
 from arno.catalog.archive import Archive
-from arno.catalog.calls import labelled_calls
-from arno.catalog.index import attempts_of_run, select
+from arno.catalog.calls import attempts_with_logs, labelled_calls
 from arno.cli import common_flags
 from arno.cli.history import following
 from arno.cli.history.live_logs import LiveLogs, WantedCalls
@@ -63,10 +61,7 @@ def _print_logs(archive: Archive, run: Run, wanted: WantedCalls, as_json: bool) 
     """
     calls = labelled_calls(archive, run.id, wanted.step or None)
     restricted_reads.record(archive, [run], "its logs")
-    attempts = defaultdict(list)
-    for attempt in archive.index.read(lambda connection: select(connection, Attempt, *attempts_of_run(run.id))):
-        attempts[attempt.key, attempt.generation].append(attempt)
-
+    attempts_of_calls = attempts_with_logs(archive, run.id, [call for call, _ in calls])
     held = withheld.now(archive.storage)
 
     def log_of(subject: tuple[Call, str, Attempt]) -> dict[str, Any]:
@@ -86,9 +81,9 @@ def _print_logs(archive: Archive, run: Run, wanted: WantedCalls, as_json: bool) 
 
     subjects = [
         (call, label, attempt)
-        for call, label in calls
+        for (call, label), attempts in zip(calls, attempts_of_calls, strict=True)
         if wanted.includes(call, label)
-        for attempt in sorted(attempts[call.key, call.generation or 0], key=lambda attempt: attempt.number)
+        for attempt in attempts
     ]
     found = archive.storage.each(log_of, subjects)
     if wanted.item is not None and not any(call.item == wanted.item for call, _ in calls):

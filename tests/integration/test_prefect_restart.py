@@ -28,27 +28,29 @@ def test_a_run_starts_though_prefect_goes_away_just_after_its_first_answer(lab, 
 
 
 @pytest.fixture
-def away_at_first(monkeypatch):
-    """Have Prefect refuse the first two checks of its health."""
+def refusals(monkeypatch):
+    """Have Prefect refuse the first two checks of its health, and give the refusals that are still to come."""
     send = httpx.HTTPTransport.handle_request
-    refusals = [httpx.ConnectError("Connection refused")] * 2
+    left = [httpx.ConnectError("Connection refused")] * 2
 
     def refuse_at_first(transport, request):
-        if refusals and request.url.path == "/api/health":
-            raise refusals.pop()
+        if left and request.url.path == "/api/health":
+            raise left.pop()
         return send(transport, request)
 
     monkeypatch.setattr(httpx.HTTPTransport, "handle_request", refuse_at_first)
+    return left
 
 
-def test_a_run_is_detached_once_prefect_is_back(lab, away_at_first):
+def test_a_run_is_detached_once_prefect_is_back(lab, refusals):
     lab.code("@flow\ndef main(): return 1")
     started = lab.run("--detach")
-    assert "does not answer; waiting up to" in started.err
+    assert refusals == []
     assert lab.arno("show", started.json["id"], "--follow").result == 1
 
 
-def test_handing_a_run_over_waits_until_prefect_is_back(lab, away_at_first):
+def test_handing_a_run_over_waits_until_prefect_is_back(lab, refusals):
     lab.code("@flow\ndef main(): return 1")
     with pytest.raises(Refused, match="Prefect has no deployment"):
         find_flow("flow.py:main").detach()
+    assert refusals == []
